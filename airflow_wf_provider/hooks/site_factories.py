@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from airflow_wf_provider.settings.hosts import (
@@ -38,7 +39,7 @@ class _Cluster:
             from airflow_wf_provider.sites.hosts.cluster import cluster_site
             from airflow_wf_provider.transport.process import on_this_machine
 
-            return cluster_site(name, settings, on_this_machine)
+            return cluster_site(name, settings, functools.partial(on_this_machine, name))
         from airflow_wf_provider.hooks.ssh import open_cluster_site
 
         return open_cluster_site(name, settings)

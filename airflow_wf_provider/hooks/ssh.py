@@ -9,6 +9,7 @@ import getpass
 import os
 import time
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 import paramiko
@@ -20,7 +21,8 @@ from airflow_wf_provider.model.errors import LoginNeededError, SiteError
 from airflow_wf_provider.settings.hosts import ClusterSettings
 from airflow_wf_provider.sites.hosts.cluster import cluster_site
 from airflow_wf_provider.sites.interface import Site
-from airflow_wf_provider.transport.channel import Channel
+from airflow_wf_provider.transport.channel import Transport, start_agent
+from airflow_wf_provider.transport.relay import borrow
 from airflow_wf_provider.transport.shared_login import SharedLogin
 from airflow_wf_provider.transport.ssh import CONNECT_SECONDS, Host, SshChannel
 
@@ -29,14 +31,15 @@ def open_cluster_site(name: str, settings: ClusterSettings) -> Site:
     route = route_to(name, settings.jump_conn_id, settings.conn_id)
     shared = SharedLogin(name, route)
 
-    def connect(prologue: str, python: str) -> Channel:
-        if shared.is_used:
-            return shared.connect(prologue, python)
+    def start(prologue: str, python: str) -> Transport:
+        if shared.is_used:  # not relayed, since idle agents would use up its few sessions
+            return start_agent(name, partial(shared.connect, prologue, python))
         for certificate in filter(None, map(_expired_certificate, route)):
             raise LoginNeededError(name, f"The certificate {certificate} of site `{name}` has expired. Renew it.")
-        return SshChannel(route, prologue, python)
+        login = [name, prologue, python, *(host.identity() for host in route)]
+        return borrow(login, partial(start_agent, name, partial(SshChannel, route, prologue, python)))
 
-    return cluster_site(name, settings, connect)
+    return cluster_site(name, settings, start)
 
 
 def route_to(site: str, *conn_ids: str | None) -> list[Host]:

@@ -170,9 +170,10 @@ class WorkflowTask(BaseOperator):
     ) -> Iterator[tuple[engine.Context, TaskTry]]:
         """Opens the sites, and turns each way in which the work can stop into what Airflow should do."""
         from airflow_wf_provider.engine import run as engine
+        from airflow_wf_provider.transport import relay
 
         task_try, self._is_resumed, self._context = None, is_resumed, context
-        with self._site_pool() as site_pool:
+        with relay.shared_within(_login_scope(context)), self._site_pool() as site_pool:
             try:
                 with rescheduling.limited(context, deadline or self.deadline(context)):
                     task_try = self.task_try(context, site_pool)
@@ -291,6 +292,17 @@ def _notify_of_failure(context: Context) -> None:
     assert isinstance(task, WorkflowTask)
     if not task.was_stopped:
         task.notify(context, "failed", str(context.get("exception") or "The task was stopped, or its worker died"))
+
+
+def _login_scope(context: Context) -> object:
+    """What the tasks that may share a login have in common.
+
+    A login is never older than the run or its batch, and a task that may follow a fix to the cluster logs in anew.
+    """
+    run = context["dag_run"]
+    if context["ti"].try_number > 1 or run.clear_number:
+        return None
+    return [run.dag_id, batch_of(run.run_id) or [run.run_id, str(run.start_date)]]
 
 
 def _login_notice(site: str) -> Path:

@@ -86,13 +86,53 @@ class InProcess:
         pass
 
 
-class Remote:
-    """A transport over one channel, which all threads share. It is opened on first use, and again after a drop."""
+class _Agent:
+    """An agent at the other end of a channel, which must be closed after any error."""
 
-    def __init__(self, name: str, connect: Callable[[], Channel]) -> None:
-        self._name, self._connect = name, connect
-        self._channel: Channel | None = None
-        self._received = bytearray()
+    def __init__(self, name: str, channel: Channel) -> None:
+        self._name, self._channel, self._received = name, channel, bytearray()
+
+    def start(self) -> None:
+        self._channel.send(b"%d\n%s" % (len(agent_archive()), agent_archive()))
+        while (start := self._received.find(server.READY)) < 0:
+            if len(self._received) > MAX_NOISE_BYTES:
+                raise SiteError(f"Site `{self._name}` prints endlessly at login: {bytes(self._received[:200])!r}")
+            self._received += self._channel.receive()
+        del self._received[: start + len(server.READY)]
+
+    def request(self, data: bytes) -> bytes:
+        self._channel.send(server.LENGTH.pack(len(data)) + data[:PIECE_BYTES])
+        for start in range(PIECE_BYTES, len(data), PIECE_BYTES):
+            self._channel.send(data[start : start + PIECE_BYTES])
+        return self._take(server.LENGTH.unpack(self._take(server.LENGTH.size))[0])
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _take(self, count: int) -> bytes:
+        while len(self._received) < count:
+            self._received += self._channel.receive()
+        data = bytes(memoryview(self._received)[:count])
+        del self._received[:count]
+        return data
+
+
+def start_agent(name: str, connect: Callable[[], Channel]) -> Transport:
+    agent = _Agent(name, connect())
+    try:
+        agent.start()
+    except BaseException:
+        agent.close()
+        raise
+    return agent
+
+
+class Remote:
+    """A transport to one agent, which all threads share. It is started on first use, and again after a drop."""
+
+    def __init__(self, name: str, start: Callable[[], Transport]) -> None:
+        self._name, self._start = name, start
+        self._agent: Transport | None = None
         self._has_answered = False
         self._lock = threading.Lock()
 
@@ -101,7 +141,9 @@ class Remote:
             deadline, failures = 0.0, 0
             while True:
                 try:
-                    return self._exchange(data)
+                    self._agent = agent = self._agent or self._start()
+                    self._has_answered = True
+                    return agent.request(data)
                 except ConnectionError as error:
                     self.close()
                     failures += 1
@@ -117,32 +159,6 @@ class Remote:
                     raise
 
     def close(self) -> None:
-        channel, self._channel = self._channel, None
-        self._received.clear()
-        if channel:
-            channel.close()
-
-    def _exchange(self, data: bytes) -> bytes:
-        channel = self._channel or self._start()
-        channel.send(server.LENGTH.pack(len(data)) + data[:PIECE_BYTES])
-        for start in range(PIECE_BYTES, len(data), PIECE_BYTES):
-            channel.send(data[start : start + PIECE_BYTES])
-        return self._take(channel, server.LENGTH.unpack(self._take(channel, server.LENGTH.size))[0])
-
-    def _start(self) -> Channel:
-        self._channel = channel = self._connect()
-        channel.send(b"%d\n%s" % (len(agent_archive()), agent_archive()))
-        while (start := self._received.find(server.READY)) < 0:
-            if len(self._received) > MAX_NOISE_BYTES:
-                raise SiteError(f"Site `{self._name}` prints endlessly at login: {bytes(self._received[:200])!r}")
-            self._received += channel.receive()
-        del self._received[: start + len(server.READY)]
-        self._has_answered = True
-        return channel
-
-    def _take(self, channel: Channel, count: int) -> bytes:
-        while len(self._received) < count:
-            self._received += channel.receive()
-        data = bytes(memoryview(self._received)[:count])
-        del self._received[:count]
-        return data
+        agent, self._agent = self._agent, None
+        if agent:
+            agent.close()

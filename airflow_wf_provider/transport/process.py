@@ -6,14 +6,18 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 
 from airflow_wf_provider.transport.channel import (
     LOGIN_COMMAND,
     MAX_COMPLAINT_BYTES,
     SILENCE_SECONDS,
+    Transport,
     failure_of,
+    start_agent,
     start_script,
 )
+from airflow_wf_provider.transport.relay import borrow
 
 # Slurm hands the submitter's environment to jobs, and a worker's holds Airflow's secrets. So the shell starts with
 # about what sshd would give it, and with what tells the scheduler's commands where their cluster is.
@@ -23,9 +27,10 @@ _PATH = "/usr/local/bin:/usr/bin:/bin"
 _SSH_FAILED = 255
 
 
-def on_this_machine(prologue: str, python: str) -> "ProcessChannel":
+def on_this_machine(site: str, prologue: str, python: str) -> Transport:
     env = {name: value for name, value in os.environ.items() if name in _PASSED} | {"PATH": _PATH}
-    return ProcessChannel("this machine", ["sh", "-c", f"cd; exec {LOGIN_COMMAND}"], env, prologue, python)
+    connect = partial(ProcessChannel, "this machine", ["sh", "-c", f"cd; exec {LOGIN_COMMAND}"], env, prologue, python)
+    return borrow([site, prologue, python], partial(start_agent, site, connect))
 
 
 class ProcessChannel:

@@ -46,6 +46,11 @@ class Host(Struct, frozen=True):
     def __repr__(self) -> str:
         return f"{self.address}:{self.port} (Connection `{self.name}`)"  # never its password
 
+    def identity(self) -> list[object]:
+        """Changes with any edit of its Connection. It holds the password."""
+        keys = [key.get_base64() for key in (*self.keys, self.login["pkey"]) if key]
+        return [repr(self), self.login | {"pkey": None}, keys, self.verify, self.proxy_command]
+
 
 class SshChannel:
     """A channel to the last host of `route`, where a login shell runs `prologue` and then starts the agent."""

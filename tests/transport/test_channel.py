@@ -13,7 +13,7 @@ from airflow_wf_provider.agent.layout import Layout
 from airflow_wf_provider.model.values import File, from_json, to_json
 from airflow_wf_provider.storage.interface import encode
 from airflow_wf_provider.storage.posix import PosixStorage
-from airflow_wf_provider.transport.channel import BOOTSTRAP, InProcess, Remote
+from airflow_wf_provider.transport.channel import BOOTSTRAP, InProcess, Remote, start_agent
 
 
 class Pipe:
@@ -45,7 +45,9 @@ def store(tmp_path):
 
 def test_remote_agent_takes_any_text_and_comes_back_after_a_drop(store):
     pipes = []
-    remote = PosixStorage(Remote("test", lambda: pipes.append(Pipe()) or pipes[-1]), store.layout)
+    remote = PosixStorage(
+        Remote("test", lambda: start_agent("test", lambda: pipes.append(Pipe()) or pipes[-1])), store.layout
+    )
     remote.write({store.work("é/☃"): "ü\n"})
     pipes[0].close()
     assert remote.read([store.work("é/☃")]) == store.read([store.work("é/☃")]) == ["ü\n"]

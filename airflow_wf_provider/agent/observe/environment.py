@@ -1,5 +1,6 @@
 """The environment that a login and a `setup` give a job, without what differs between logins and nodes."""
 
+import functools
 import os
 import re
 import subprocess
@@ -63,6 +64,7 @@ def _unless_recent(number: "Match[str]") -> str:
     return "" if abs(int(number.group(1)) - time.time()) < _RECENT_SECONDS else number.group(0)
 
 
+@functools.lru_cache(maxsize=1)
 def _two_logins(prologue: str) -> List[Dict[str, str]]:
     """What `prologue` gives each time. Empty where it fails."""
     env = {name: value for name, value in os.environ.items() if name.startswith(_OF_THE_ACCOUNT)}

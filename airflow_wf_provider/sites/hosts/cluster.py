@@ -16,18 +16,18 @@ from airflow_wf_provider.settings.hosts import ClusterSettings, GridEngineSettin
 from airflow_wf_provider.sites.hosts.setups import digests_of, prologue_of
 from airflow_wf_provider.sites.hosts.site import HostSite
 from airflow_wf_provider.storage.posix import PosixStorage
-from airflow_wf_provider.transport.channel import Channel, Remote
+from airflow_wf_provider.transport.channel import Remote, Transport
 
 LEAST_MEMORY_MB = 100  # the pilot and the container engine share the allocation with the job
 YIELD_SECONDS = 0.3  # an idle pilot ends once jobs of another resource class have waited for this long
 QACCT_SECONDS = 25  # Grid Engine tells why a job ended only once it has flushed its accounting
 
 
-def cluster_site(name: str, settings: ClusterSettings, connect: Callable[[str, str], Channel]) -> HostSite:
-    """`connect(prologue, python)` starts the agent on the login node, after the shell commands in `prologue`."""
+def cluster_site(name: str, settings: ClusterSettings, start: Callable[[str, str], Transport]) -> HostSite:
+    """`start(prologue, python)` starts the agent on the login node, after the shell commands in `prologue`."""
     folders = [os.path.normpath(folder) for folder in (settings.work_dir, settings.state_dir or settings.work_dir)]
     prologue = prologue_of(settings.setup)
-    store = PosixStorage(Remote(name, lambda: connect(prologue, settings.python)), Layout(folders[0], folders[1]))
+    store = PosixStorage(Remote(name, lambda: start(prologue, settings.python)), Layout(folders[0], folders[1]))
 
     lag_seconds = max(settings.lag_seconds, QACCT_SECONDS if isinstance(settings, GridEngineSettings) else 0)
 

@@ -25,7 +25,7 @@ from airflow_wf_provider.storage.interface import Storage
 from airflow_wf_provider.storage.job_spec import JobSpec
 from airflow_wf_provider.storage.posix import PosixStorage
 from airflow_wf_provider.storage.remotes import SecretsBackend
-from airflow_wf_provider.transport.channel import Remote
+from airflow_wf_provider.transport.channel import Remote, start_agent
 
 DEFAULT_IMAGE = "debian:stable-slim"
 
@@ -72,7 +72,7 @@ class KubernetesSite:
     def _open(self, manifests: Manifests) -> Remote:
         manifests = manifests.as_user(cache(partial(allowed_user, self._api, manifests)))
         self._cluster = Cluster(self._api, PodWatch(self._api, manifests.selector), manifests)
-        return Remote(self.name, Gateway(self._cluster).connect)
+        return Remote(self.name, partial(start_agent, self.name, Gateway(self._cluster).connect))
 
     @property
     def spare_binds(self) -> Sequence[str]:
