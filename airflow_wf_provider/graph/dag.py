@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG
+from airflow.sdk import DAG, get_parsing_context
 from airflow.sdk.definitions.param import ParamsDict
 
 from airflow_wf_provider import version_compat
@@ -66,7 +66,8 @@ def build_dag(source: Source) -> WorkflowDag:
     dag.source, dag.companions = source, companions_of(source)
     # Airflow takes docs that end in ".md" for the name of a file.
     dag.doc_md = f"{_docs(source)}\n"
-    add_tasks(source, dag, dag.task_group)
+    running = get_parsing_context()
+    add_tasks(source, dag, dag.task_group, running.task_id if running.dag_id == dag.dag_id else None)
     dag.params = ParamsDict(params_of(source))  # only now, or each task would be serialized with a copy
     dag.validate()
     return dag

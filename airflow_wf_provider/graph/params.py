@@ -15,7 +15,7 @@ from airflow_wf_provider.operators.source import Source
 
 # Airflow would refuse a trigger at its first wrong Param, in JSON Schema's words, and knows neither prefixed names nor
 # files; `reuse` lists every mistake instead. Draft 7 ignores whatever stands beside a `$ref`, and the form does not.
-_UNCHECKED = {
+UNCHECKED = {
     "$schema": "http://json-schema.org/draft-07/schema#",
     "$ref": "#/definitions/anything",
     "definitions": {"anything": {}},
@@ -71,7 +71,7 @@ def _input_param(declared: Input, source: Source, is_secret: bool, is_lacking: b
     notes = [declared.doc.strip(), f"({declared.type})", *_hints(declared, schema, default, is_lacking)]
     if default not in (None, []) and not declared.required and not isinstance(default, bool):
         notes.append(_if_emptied(declared, source))
-    return Param(default, " ".join(filter(None, notes)), schema=schema | _UNCHECKED)
+    return Param(default, " ".join(filter(None, notes)), schema=schema | UNCHECKED)
 
 
 def _hints(declared: Input, field: dict[str, Any], default: Any, is_lacking: bool) -> Iterator[str]:
@@ -124,7 +124,7 @@ def _destination(source: Source) -> dict[str, Any]:
 
 def _option_params(source: Source) -> dict[str, Param]:
     def option(default: Any, title: str, description: str, **schema: Any) -> Param:
-        return Param(default, description, schema=schema | {"title": title, "section": OPTIONS} | _UNCHECKED)
+        return Param(default, description, schema=schema | {"title": title, "section": OPTIONS} | UNCHECKED)
 
     config, steps = source.config, [step.name for step in source.workflow.steps]
     site, _ = config.site(source.settings.site)

@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk import DAG, TaskGroup, task_group
 
 from airflow_wf_provider.engine.plan.layout import Task, lay_out
+from airflow_wf_provider.model.workflow import Step
 from airflow_wf_provider.operators.base import WorkflowTask
 from airflow_wf_provider.operators.lanes import LanesOperator
 from airflow_wf_provider.operators.outputs import OutputsOperator
@@ -17,9 +18,12 @@ from airflow_wf_provider.settings.kubernetes import KubernetesSettings
 RETRY_DELAY = timedelta(seconds=10)
 
 
-def add_tasks(source: Source, dag: DAG, root: TaskGroup) -> dict[str, WorkflowTask]:
-    """Create a workflow's operators, and return them by their ids in the layout."""
-    return _Builder(source, dag, root).build()
+def add_tasks(source: Source, dag: DAG, root: TaskGroup, around: str | None = None) -> dict[str, WorkflowTask]:
+    """Create a workflow's operators, and return them by their ids in the layout.
+
+    A worker builds the DAG anew for each task. Given that task as `around`, it gets only those that the task needs.
+    """
+    return _Builder(source, dag, root).build(around)
 
 
 class _Builder:
@@ -35,11 +39,21 @@ class _Builder:
         own |= {"owner": settings.owner, "pool": settings.pool}
         self._shared = {name: value for name, value in own.items() if value is not None and name not in inherited}
 
-    def build(self) -> dict[str, WorkflowTask]:
-        for task in self._layout.values():
+    def build(self, around: str | None) -> dict[str, WorkflowTask]:
+        for task in self._needed_by(self._layout.get(around or "")):
             self._operators[task.id] = operator = self._operator(task)
-            operator.set_upstream([self._operators[parent] for parent in task.upstream])
+            operator.set_upstream([self._operators[parent] for parent in task.upstream if parent in self._operators])
         return self._operators
+
+    def _needed_by(self, own: Task | None) -> list[Task]:
+        """Its neighbours, which listeners may name, and steps on Kubernetes, whose pod templates count in keys."""
+        tasks = list(self._layout.values())
+        if own is None or own.kind == "reuse":
+            return tasks
+        near = {own.id, *own.upstream, *(task.id for task in tasks if own.id in task.upstream)}
+        near |= {task.id for task in tasks if task.step and self._is_on_kubernetes(task.step)}
+        near |= {self._layout[task_id].planner for task_id in near}
+        return [task for task in tasks if task.id in near]
 
     def _operator(self, task: Task) -> WorkflowTask:
         group = self._group(task)
@@ -52,14 +66,16 @@ class _Builder:
         arguments |= {"source": self._source, "trigger_rule": "none_failed"}
         if task.step is None:
             return (LanesOperator if task.kind == "lanes" else OutputsOperator)(**arguments)
-        settings = self._source.settings
-        if pools := [one.pool for one in settings.overrides(task.step.name) if one.pool]:
+        if pools := [one.pool for one in self._source.settings.overrides(task.step.name) if one.pool]:
             arguments["pool"] = pools[-1]
-        kind = self._step_class(settings.site_of(task.step.name) or settings.site)
-        return kind(planner=task.planner, doc_md=task.step.doc or None, **arguments)
+        return self._step_class(task.step)(planner=task.planner, doc_md=task.step.doc or None, **arguments)
 
-    def _step_class(self, site: str | None) -> type[StepMixin]:
-        if isinstance(self._source.config.site(site)[1], KubernetesSettings):
+    def _is_on_kubernetes(self, step: Step) -> bool:
+        settings = self._source.settings
+        return isinstance(self._source.config.site(settings.site_of(step.name) or settings.site)[1], KubernetesSettings)
+
+    def _step_class(self, step: Step) -> type[StepMixin]:
+        if self._is_on_kubernetes(step):
             from airflow_wf_provider.operators.kubernetes import KubernetesStepOperator
 
             return KubernetesStepOperator

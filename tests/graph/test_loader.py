@@ -240,3 +240,26 @@ def test_the_form_follows_a_cwl_file_and_shows_a_records_members(load):
     assert list(params)[:5] == list(inputs)
     assert params["limits"].value == '{\n  "low": null,\n  "reads": null\n}'
     assert 'As JSON: {"low": integer, "reads": [path, ...] or null}.' in params["limits"].description
+
+
+def test_a_worker_builds_only_its_task_and_its_neighbours_as_the_whole_dag_has_them(load, monkeypatch):
+    def shape(task):
+        groups = [group.group_id for group in task.iter_mapped_task_groups()]
+        return type(task), task.upstream_task_ids, task.downstream_task_ids, groups, task.pool
+
+    files = {name: (WORKLOADS / name).read_text() for name in ("chain.wdl", "stages.wdl")}
+    for dag_id, whole in load(files).items():
+        monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", dag_id)
+        for task in whole.tasks:
+            monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_TASK_ID", task.task_id)
+            part = load({})[dag_id]
+            assert shape(part.get_task(task.task_id)) == shape(task)
+            assert len(part.tasks) == len(whole.tasks) if task.task_id == "reuse" else len(part.tasks) <= 5
+
+
+def test_a_worker_builds_every_step_on_kubernetes_since_their_pods_count_in_keys(load, monkeypatch):
+    monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "chain")
+    monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_TASK_ID", "outputs")
+    site = {"type": "kubernetes", "volume": {"profile": "nfs", "claim": "work"}}
+    dags = load({"chain.wdl": (WORKLOADS / "chain.wdl").read_text()}, sites={"pods": site})
+    assert len(dags["chain"].tasks) == 21
