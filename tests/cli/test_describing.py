@@ -4,8 +4,11 @@ import html
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+
+from airflow_wf_provider.agent import server
 
 WDL = """\
 version 1.0
@@ -167,6 +170,19 @@ def test_metadata_has_each_call_as_cromwell_nests_it(project, tmp_path):
     assert project.run("w.wdl", {"sample": SAMPLE}, "--metadata", tmp_path / "m.json").code == 1
     metadata = json.loads((tmp_path / "m.json").read_text())
     assert metadata["status"] == metadata["calls"]["w.b"][0]["executionStatus"] == "Failed"
+
+
+def test_metadata_takes_no_more_requests_for_more_steps(project):
+    def requests(steps):
+        calls = "\n".join(f"call b as b{k} {{ input: k = {k} }}" for k in range(steps))
+        project.write("many.wdl", f"version 1.0\nworkflow many {{\n{calls}\n}}\n{WDL[WDL.index('task b') :]}")
+        assert project.run("many.wdl").code == 0
+        with mock.patch.object(server, "answer", wraps=server.answer) as answer:
+            found = json.loads(project.cli("runs", "metadata", "last").out)["calls"]
+        assert [Path(call["stdout"]).read_text() for [call] in found.values()] == [f"{k}\n" for k in range(steps)]
+        return answer.call_count
+
+    assert 0 < requests(1) == requests(5)
 
 
 def test_explain_shows_the_commands_that_would_run(project):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -104,15 +105,9 @@ class _Calls:
         """The calls by name. As in Cromwell, a sub-workflow and a nested scatter each hold calls of their own."""
         top: Json = {}
         inner: dict[tuple[tuple[str, int], ...], Json] = {(): top}
+        logs = self._logs()
         for step in self._facts.workflow.steps:
-            jobs = self._facts.steps[step.name] or []
-            started = [job.record for job in jobs if job.record.folder]
-            store = self._site_pool.store(started[0].site or self._facts.site) if started else self._facts.record.store
-            folders = [record.folder for record in started]
-            logs = dict(zip(folders, log_paths(store, folders), strict=True))
-            if store.posix:  # other programs will open these paths
-                store.posix.each(protocol.restore_logs, (path for paths in logs.values() for path in paths or ()))
-            for job in jobs:
+            for job in self._facts.steps[step.name] or ():
                 *above, (name, shard) = self._levels(step, job)
                 for depth, (holder, index) in enumerate(above):
                     if (place := tuple(above[: depth + 1])) not in inner:
@@ -120,9 +115,23 @@ class _Calls:
                         call = {"shardIndex": index, "attempt": 1, "subWorkflowMetadata": {"calls": inner[place]}}
                         inner[place[:-1]].setdefault(holder, []).append(call)
                 inner[tuple(above)].setdefault(name, []).append(
-                    self._call(step, job, shard, logs.get(job.record.folder))
+                    self._call(step, job, shard, logs.get((job.record.site, job.record.folder)))
                 )
         return top
+
+    def _logs(self) -> dict[tuple[str, str], tuple[str, str] | None]:
+        """Each started job's stdout and stderr, by its site and folder. A site is asked about all steps at once."""
+        folders, logs = defaultdict[str, list[str]](list), dict[tuple[str, str], tuple[str, str] | None]()
+        for job in self._facts.jobs:
+            if job.record.folder:
+                folders[job.record.site].append(job.record.folder)
+        for site, own in folders.items():
+            store = self._site_pool.store(site or self._facts.site)
+            found = log_paths(store, own)
+            if store.posix:  # other programs will open these paths
+                store.posix.each(protocol.restore_logs, (path for paths in found for path in paths or ()))
+            logs |= {(site, folder): paths for folder, paths in zip(own, found, strict=True)}
+        return logs
 
     def _levels(self, step: Step, job: Job) -> list[tuple[str, int]]:
         """The name and shard of each call on the way to a job."""
