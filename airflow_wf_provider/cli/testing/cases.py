@@ -1,6 +1,7 @@
 """From test files to the runs that they ask for."""
 
 import argparse
+import functools
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -36,11 +37,11 @@ class Case(Struct, frozen=True):
 
 def cases_of(document: Path, file: Path, args: argparse.Namespace) -> Iterator[Case]:
     """Those that the command line's filters choose. Raises DocumentError."""
-    bases = (_fixtures(document, file, args),)
+    bases, main = (_fixtures(document, file, args),), functools.cache(lambda: _main(document))
     for target, tests in read_tests(file).items():
         if not (chosen := [(at, test) for at, test in enumerate(tests) if _is_chosen(target, test, args)]):
             continue
-        workflow, fragment = _target(document, file, target)
+        workflow, fragment = _target(document, file, target, main())
         config, request = request_of(document.absolute(), fragment, workflow, "")
         settings = replace(request.settings, destination=None, remove_intermediates=False)
         request = replace(request, settings=settings, bases=bases, no_container=args.no_container)
@@ -73,14 +74,17 @@ def _is_chosen(target: str, test: Test, args: argparse.Namespace) -> bool:
     )
 
 
-def _target(document: Path, file: Path, name: str) -> tuple[Workflow, str]:
-    """The workflow, and the fragment that chooses it. A CWL file's own process also goes by the file's name."""
+def _main(document: Path) -> Workflow | None:
     try:
-        main = workflow_at(document.absolute(), "")
-        if name == main.name or (main.language == "cwl" and name in (document.stem, "main")):
-            return main, ""
+        return workflow_at(document.absolute(), "")
     except NoEntryPointError:
-        pass
+        return None
+
+
+def _target(document: Path, file: Path, name: str, main: Workflow | None) -> tuple[Workflow, str]:
+    """The workflow, and the fragment that chooses it. A CWL file's own process also goes by the file's name."""
+    if main and (name == main.name or (main.language == "cwl" and name in (document.stem, "main"))):
+        return main, ""
     try:
         return workflow_at(document.absolute(), name), name
     except DocumentError as error:

@@ -16,10 +16,12 @@ from airflow_wf_provider.languages.wdl.versions import follows_cromwell
 from airflow_wf_provider.model.errors import DocumentError, NoEntryPointError, Problem, UnsupportedError, suggestion
 from airflow_wf_provider.model.workflow import Workflow
 
+# The file of which a task was last chosen. `test` goes on to choose each of the others.
+_last: dict[tuple[Path, Path], tuple[Documents, tree.Document]] = {}
+
 
 def compile_workflow(path: Path, fragment: str = "") -> Workflow:
-    documents = Documents(Pins(path))
-    document = documents.load(path)
+    documents, document = _load(path, keep=bool(fragment))
     target = _entry_point(document, fragment)
     folder = os.path.dirname(document.path)
     lowering = Lowering(folder)
@@ -42,6 +44,18 @@ def compile_workflow(path: Path, fragment: str = "") -> Workflow:
         warnings=_runtime_warnings(lowering.tasks.values()),
         unknown_keys=_unknown_keys(lowering.tasks.values()),
     )
+
+
+def _load(path: Path, keep: bool) -> tuple[Documents, tree.Document]:
+    pins = Pins(path)
+    if (known := _last.get(key := (path.absolute(), pins.folder))) and known[0].is_current():
+        return known
+    documents = Documents(pins)
+    loaded = documents, documents.load(path)
+    _last.clear()
+    if keep:
+        _last[key] = loaded
+    return loaded
 
 
 def _entry_point(document: tree.Document, fragment: str) -> tree.Task | tree.Workflow:

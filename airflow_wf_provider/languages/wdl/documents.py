@@ -44,6 +44,14 @@ class Documents:
         self.digests |= {str(pin): digest for pin, digest in self._pins.digests.items()}
         return document
 
+    def is_current(self) -> bool:
+        """Whether loading again would read the same files, with the same content."""
+        try:
+            is_same = all(digest_of(read_document(Path(path))) == digest for path, digest in self.digests.items())
+        except OSError:
+            return False
+        return is_same and not any(map(os.path.isfile, self.absent))
+
     def _load(self, path: str, importers: tuple[str, ...]) -> tree.Document | None:
         if path not in self._checked:
             source = read_document(Path(path))

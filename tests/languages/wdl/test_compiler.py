@@ -1,6 +1,10 @@
+from unittest import mock
+
 import pytest
 
 from airflow_wf_provider.engine.plan.layout import lay_out
+from airflow_wf_provider.languages.wdl import documents
+from airflow_wf_provider.languages.wdl.compiler import compile_workflow
 from airflow_wf_provider.model.errors import DocumentError, NoEntryPointError, UnsupportedError
 
 TASK = "task t { input { Int n  Int more = 2 } command <<< echo ~{n} >>> output { Int o = n + more } }\n"
@@ -134,3 +138,18 @@ def test_cromwell_lets_a_call_have_the_name_of_its_workflow(bench):
     text = f"version 1.0\n{TASK}workflow w {{ if (true) {{ call t as w }} output {{ Int? o = w.o }} }}"
     assert bench.script(bench.job(text, {"w.w.n": 4})).strip() == "echo 4"
     assert list(bench.workflow.outputs) == ["w.o"]
+
+
+def test_the_tasks_of_one_file_share_a_parse_until_a_source_changes(tmp_path):
+    (imported := tmp_path / "types.wdl").write_text("version 1.0\nstruct S { Int n }")
+    tasks = "\n".join(f"task {name} {{ input {{ S s }}  command <<< echo ~{{s.n}} >>> }}" for name in "ab")
+    (path := tmp_path / "tasks.wdl").write_text(f'version 1.0\nimport "types.wdl"\n{tasks}')
+    with mock.patch.object(documents, "parse", wraps=documents.parse) as parse:
+        first, second, again = (compile_workflow(path, name) for name in "aba")
+    assert (parse.call_count, second.name, again) == (2, "b", first)
+    imported.write_text("version 1.0\nstruct S { Int m }")
+    with pytest.raises(DocumentError):
+        compile_workflow(path, "a")
+    imported.unlink()
+    with pytest.raises(DocumentError, match="cannot import"):
+        compile_workflow(path, "a")
