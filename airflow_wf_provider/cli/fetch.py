@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from airflow_wf_provider.agent.fs.walking import walk
@@ -11,7 +10,7 @@ from airflow_wf_provider.agent.layout import RefusedError
 from airflow_wf_provider.agent.transfer import http_client
 from airflow_wf_provider.agent.transfer.retry import Patience, persist
 from airflow_wf_provider.hooks.secrets_backend import AirflowSecretsBackend
-from airflow_wf_provider.languages.clones import read_from_clones
+from airflow_wf_provider.languages.clones import Clones
 from airflow_wf_provider.languages.loading import MAX_DOCUMENT_BYTES, SUFFIXES, load_workflow
 from airflow_wf_provider.languages.pins import Pins, UnpinnedError
 from airflow_wf_provider.model.errors import DocumentError, NoEntryPointError, Problem, WorkflowError
@@ -37,15 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    failed, updated = False, set[Path]()
+    failed, updated, clones = False, set[Path](), Clones(args.clones) if args.clones else None
     for path in (file.absolute() for given in args.paths for file in workflows_in(given)):
         try:
             pins = Pins(path)
             if args.update and pins.folder not in updated:
                 updated.add(pins.folder)
                 for url in pins.urls():
-                    _pin(path, url, Problem("", str(path)), clones=args.clones)
-            load_fetching(path, clones=args.clones)
+                    _pin(path, url, Problem("", str(path)), clones=clones)
+            load_fetching(path, clones=clones)
         except NoEntryPointError:
             continue
         except WorkflowError as error:
@@ -54,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def load_fetching(path: Path, fragment: str = "", quiet: bool = False, clones: Sequence[str] = ()) -> Workflow:
+def load_fetching(path: Path, fragment: str = "", quiet: bool = False, clones: Clones | None = None) -> Workflow:
     """Like `load_workflow`, once it has pinned what is not pinned yet."""
     fetched = set[str]()
     while True:
@@ -70,7 +69,7 @@ def load_fetching(path: Path, fragment: str = "", quiet: bool = False, clones: S
                 _pin(path, url, problem, quiet, clones)
 
 
-def _pin(path: Path, url: str, place: Problem, quiet: bool = False, clones: Sequence[str] = ()) -> None:
+def _pin(path: Path, url: str, place: Problem, quiet: bool = False, clones: Clones | None = None) -> None:
     def download() -> bytes:
         with http_client.send(remotes.get(url)) as response:
             content = response.read(MAX_DOCUMENT_BYTES + 1)
@@ -83,7 +82,7 @@ def _pin(path: Path, url: str, place: Problem, quiet: bool = False, clones: Sequ
     pins = Pins(path)
     try:
         if clones:
-            content = read_from_clones(url, clones)
+            content = clones.read(url)
         else:
             remotes = Remotes(find_config(path.parent)[0].urls, AirflowSecretsBackend())
             if is_bucket_url(url):  # it may be in another region than its Connection says
