@@ -3,6 +3,7 @@
 import hashlib
 import io
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 
 from airflow_wf_provider.engine.record.records import Member
@@ -10,6 +11,7 @@ from airflow_wf_provider.model.errors import WorkflowError
 from airflow_wf_provider.storage.interface import CHUNK, Storage
 
 FILES_AT_ONCE = 200
+SAMPLE_BYTES = 2**16
 
 
 class ChangedError(WorkflowError):
@@ -56,6 +58,12 @@ def zip_chunks(store: Storage, folder: str, members: Sequence[Member]) -> Iterat
                     if len(pending.data) >= CHUNK:
                         yield pending.take()
     yield pending.take()
+
+
+def is_compressible(chunk: bytes) -> bool:
+    """Judged by the chunk's end, since a compressed format may start with a header of text."""
+    sample = chunk[-SAMPLE_BYTES:]
+    return len(zlib.compress(sample, 1)) < 0.9 * len(sample)
 
 
 def _with_small_contents(

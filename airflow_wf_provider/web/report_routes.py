@@ -21,7 +21,7 @@ from airflow_wf_provider.hooks.rest_api import route
 from airflow_wf_provider.model.batch import batch_of
 from airflow_wf_provider.web.addresses import batch_route, run_route
 from airflow_wf_provider.web.details import read_details
-from airflow_wf_provider.web.downloads import ChangedError, file_chunks, zip_chunks
+from airflow_wf_provider.web.downloads import ChangedError, file_chunks, is_compressible, zip_chunks
 from airflow_wf_provider.web.outputs import is_downloadable, is_whole_downloadable
 from airflow_wf_provider.web.report import Links, report_page, unbegun_page
 from airflow_wf_provider.web.visit import Visit, VisitDep, apart, needs
@@ -94,6 +94,8 @@ def output(visit: VisitDep, run_id: str, number: int, member: int | None = None,
         except ChangedError as error:
             raise HTTPException(410, str(error)) from None
         opened = stack.pop_all()
+    if not is_compressible(first):  # Airflow would gzip it, which is slow, and would drop its length
+        headers["Content-Encoding"] = "identity"
 
     async def rest() -> AsyncIterator[bytes]:
         with opened:

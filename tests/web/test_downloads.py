@@ -10,7 +10,7 @@ from airflow_wf_provider.engine.record.records import Member
 from airflow_wf_provider.hooks.sites import site_pool_of
 from airflow_wf_provider.settings.config import load_config
 from airflow_wf_provider.storage.interface import CHUNK
-from airflow_wf_provider.web.downloads import ChangedError, file_chunks, zip_chunks
+from airflow_wf_provider.web.downloads import ChangedError, file_chunks, is_compressible, zip_chunks
 
 MADE = b"a" * CHUNK + b"b" * CHUNK + b"c"
 MEMBER = Member("big", len(MADE), hashlib.sha256(MADE).hexdigest())
@@ -39,3 +39,9 @@ def test_a_change_during_a_download_ends_it_before_the_changed_chunk(store, tmp_
     (tmp_path / "big").write_bytes(b"x" * len(MADE))
     with pytest.raises(ChangedError):
         next(chunks)
+
+
+def test_only_what_shrinks_counts_as_compressible():
+    text = b"".join(b"chr1\t%d\tA\tG\n" % number for number in range(10_000))
+    assert is_compressible(text)
+    assert not any(map(is_compressible, (b"", os.urandom(CHUNK), text + os.urandom(CHUNK))))
