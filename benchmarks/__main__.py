@@ -5,14 +5,17 @@ import contextlib
 import itertools
 import os
 import statistics
+import subprocess
 import sys
 import traceback
 from collections import defaultdict
 
 from benchmarks import bed, goals
+from benchmarks.bed import FULL
 from benchmarks.rows import ROWS
 
 ISOLATED = "BENCH_ISOLATED"
+SHORT = 50
 
 
 def measure(row, variables, count, with_peers, failed):
@@ -31,15 +34,19 @@ def main():
     names = [row.__name__ for rows in ROWS.values() for row in rows]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Needs root, with the test bed down.")
     parser.add_argument("rows", metavar="ROW", nargs="*", help=f"by default all: {', '.join(names)}")
-    parser.add_argument("--count", type=int, default=1000, help="the width of a scatter")
+    parser.add_argument("--count", type=int, default=FULL, help="the width of a scatter; other sizes follow it")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer-repeats", type=int, default=3, help="in how many of the repeats the peers run")
+    parser.add_argument("--short", action="store_true", help=f"--count {SHORT} --repeats 1, to see that all rows work")
     args = parser.parse_args()
+    if args.short:
+        args.count, args.repeats = SHORT, 1
     if unknown := set(args.rows) - set(names):
         parser.error(f"no such row: {', '.join(unknown)}")
     if not os.environ.get(ISOLATED):
         bed.install()
         os.execvpe("unshare", ["unshare", "--net", *sys.orig_argv], os.environ | {ISOLATED: "1"})
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
     figures, failed = defaultdict(list), []
     for needs, rows in ROWS.items():

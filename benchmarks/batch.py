@@ -5,14 +5,15 @@ from benchmarks.ours import COMMAND
 from benchmarks.timing import timed
 
 
-def seconds(hpc, samples):
+def seconds(hpc, samples, floors=True):
     """The whole of `airflow-wf submit --wait`, cold and warm, and then as many runs of empty tasks."""
     with ours.cluster(hpc) as first, scheduler.resident(first) as resident:
         with resident.workflow(ours.cluster(hpc), "sample", "wdl") as (dag_id, _):
             for run in ("cold", "warm"):
                 yield f"ours, {run}", _submit(resident.airflow, dag_id, samples)
-        yield "empty tasks, cold", resident.floor(22, samples)
-        yield "empty tasks, warm", resident.floor(2, samples)
+        if floors:
+            yield "empty tasks, cold", resident.floor(22, samples)
+            yield "empty tasks, warm", resident.floor(2, samples)
 
 
 def _submit(airflow, dag_id, samples):

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 WORKLOADS = ROOT / "benchmarks" / "workloads"
 STATE = Path(os.environ.get("TESTBED_HOME", "/var/tmp/airflow-wf-testbed"))
 PEERS = STATE / "hpc" / "peers"
-SCRIPTS = [ROOT / "testbed" / name for name in ("hpc.sh", "kubernetes.sh")]
+SCRIPTS = [ROOT / "testbed" / name for name in ("hpc.sh", "kubernetes.sh", "guest.sh")]
+FULL = 1000  # the `count` that the goals and the published figures are for
 WIDTH = 16  # jobs at a time, for every runner
 
 
@@ -29,14 +30,13 @@ def install():
 
 @contextlib.contextmanager
 def running(name):
-    """Yields what `hpc.sh env` or `kubernetes.sh env` exports. Only one is up at a time, so neither slows the other."""
+    """Yields what its script's `env` exports. Only one is up at a time, so that none slows another."""
     script = ROOT / "testbed" / f"{name}.sh"
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     subprocess.run([script, "up"], check=True, stdout=subprocess.DEVNULL)
     try:
         words = shlex.split(subprocess.check_output([script, "env"], text=True))
         variables = dict(word.split("=", 1) for word in words if "=" in word)
-        yield variables | {"PATH": variables["PATH"].replace("$PATH", os.environ["PATH"])}
+        yield {name: value.replace("$PATH", os.environ["PATH"]) for name, value in variables.items()}
     finally:
         subprocess.run([script, "down"], check=True, stdout=subprocess.DEVNULL)
 

@@ -42,7 +42,7 @@ GOALS = [
             less="start-up (WDL), cold",
         )
         for site, peer in (("Slurm", "sbatch"), ("Kubernetes", "bare pods"))
-        for shape in ("16 jobs of 60 s", "200 uneven jobs")
+        for shape in ("long jobs", "uneven jobs")
     ),
     Goal("A second cohort on Slurm", "slurm_cohort", "with right_size", "without right_size", 3),
     Goal("Parsing 100 workflows", "local_parse", "ours", "by hand", _within(2)),

@@ -6,7 +6,11 @@ import itertools
 import math
 
 from benchmarks import batch, cache, listing, observing, ours, parsing, previews, scheduler
+from benchmarks.bed import FULL
+from benchmarks.commands import local_commands
 from benchmarks.growth import local_full_site, local_long_chain, local_warp
+from benchmarks.nfs import nfs_calls
+from benchmarks.pages import local_pages
 from benchmarks.peers import kubernetes as pods
 from benchmarks.peers import slurm
 from benchmarks.round_trips import slurm_round_trips
@@ -15,7 +19,12 @@ from benchmarks.sizing.rows import local_replay, local_scratch, slurm_cohort
 from benchmarks.timing import peaks_of, processes_of
 
 CHAIN = 20
-SLEEPS = {"16 jobs of 60 s": [60] * 16, "200 uneven jobs": [30 * (n % 10 == 3) for n in range(200)]}
+
+
+def _durations(count):
+    """At full size, 16 jobs of a minute, and 200 of which a tenth take half a minute."""
+    long = math.ceil(60 * count / FULL)
+    return {"long jobs": [long] * 16, "uneven jobs": [long // 2 * (n % 10 == 3) for n in range(count // 5)]}
 
 
 def _peer(name, runner, bed, workload, count, runs=("cold",)):
@@ -29,9 +38,9 @@ def _ours(name, site, workload, count, language, runs=("cold",)):
             yield f"{name} ({language.upper()}), {run}", call("explain" if run == "explain" else "run").seconds
 
 
-def _sleeps(site, peer, runner, bed):
+def _sleeps(site, peer, runner, bed, count):
     yield from _ours("start-up", site(), "sleeps", [0], "wdl")
-    for shape, durations in SLEEPS.items():
+    for shape, durations in _durations(count).items():
         yield from _ours(f"{shape}: ours", site(), "sleeps", durations, "wdl")
         yield "peers", _peer(f"{shape}: {peer}", runner, bed, "sleeps", durations)
 
@@ -42,7 +51,7 @@ def _scheduled(site, count, language, other_sites):
             yield f"{tasks} empty tasks", airflow.floor(tasks)
         cases = {"scatter": (site(), "scatter", count, language), "chain": (site(), "chain", CHAIN, language)}
         cases |= {f"scatter {name}": (other, "scatter", count, language) for name, other in other_sites.items()}
-        cases |= {shape: (site(), "sleeps", durations, "wdl") for shape, durations in SLEEPS.items()}
+        cases |= {shape: (site(), "sleeps", durations, "wdl") for shape, durations in _durations(count).items()}
         for name, case in cases.items():
             with airflow.dag(*case) as call:
                 yield from zip((f"{name}, cold", f"{name}, task instances"), call(), strict=True)
@@ -55,6 +64,12 @@ def slurm_batch(hpc, count):
     samples = math.ceil(count / 32)
     yield from batch.seconds(hpc, samples)
     yield "peers", _peer("Cromwell", slurm.cromwell, hpc, "batch", samples, ("cold", "warm"))
+
+
+def slurm_large_batch(hpc, count):
+    """Of half as many samples as `count`. Each should cost no more than in `slurm_batch`."""
+    for name, seconds in batch.seconds(hpc, count // 2, floors=False):
+        yield f"{count // 2} samples: {name}, for each", seconds / (count // 2)
 
 
 def slurm_scatter(hpc, count):
@@ -77,8 +92,8 @@ def slurm_chain(hpc, _):
     yield "peers", itertools.chain(*(_peer(name, runner, hpc, "chain", CHAIN) for name, runner in runners.items()))
 
 
-def slurm_sleeps(hpc, _):
-    yield from _sleeps(functools.partial(ours.cluster, hpc), "sbatch", slurm.sbatch, hpc)
+def slurm_sleeps(hpc, count):
+    yield from _sleeps(functools.partial(ours.cluster, hpc), "sbatch", slurm.sbatch, hpc, count)
 
 
 def slurm_shapes(hpc, count):
@@ -129,8 +144,8 @@ def kubernetes_chain(bed, _):
     yield "peers", _peer("Calrissian", pods.calrissian, bed, "chain", CHAIN)
 
 
-def kubernetes_sleeps(bed, _):
-    yield from _sleeps(functools.partial(ours.kubernetes, bed), "bare pods", pods.bare_pods, bed)
+def kubernetes_sleeps(bed, count):
+    yield from _sleeps(functools.partial(ours.kubernetes, bed), "bare pods", pods.bare_pods, bed, count)
 
 
 def kubernetes_shapes(bed, count):
@@ -153,15 +168,6 @@ def local_shapes(_, count):
 
 def local_preview(_, count):
     yield from previews.seconds(ours.local(), count // 2)
-
-
-def local_commands(*_):
-    """On a workflow of one job."""
-    with ours.command_line(ours.local(), "sleeps", [0], "wdl") as call:
-        yield "first run", call().seconds
-        yield from ((name, call(name).seconds) for name in ("run", "explain"))
-        for words in (["--help"], ["check", "sleeps.wdl"], ["cache", "ls"], ["volume", "single-node"], ["doctor"]):
-            yield words[0], call(*words).seconds
 
 
 def local_cache(*_):
@@ -189,6 +195,7 @@ ROWS = {
         local_parse,
         local_shapes,
         local_commands,
+        local_pages,
         local_runs,
         local_observing,
         local_replay,
@@ -200,6 +207,7 @@ ROWS = {
     ],
     "hpc": [
         slurm_batch,
+        slurm_large_batch,
         slurm_scatter,
         apptainer_scatter,
         slurm_chain,
@@ -217,4 +225,5 @@ ROWS = {
         slurm_scheduled_scale,
     ],
     "kubernetes": [kubernetes_scatter, kubernetes_chain, kubernetes_sleeps, kubernetes_shapes, kubernetes_scheduled],
+    "guest": [nfs_calls],
 }

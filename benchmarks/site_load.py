@@ -98,7 +98,7 @@ def slurm_idle(hpc, _):
 
 
 def slurm_footprint(hpc, _):
-    """Of jobs that print a number. On NFS not each call is a request to the server: tests/sites/shares counts those."""
+    """Of jobs that print a number. On NFS not each call is a request to the server: `nfs_calls` counts those."""
     with _traced(hpc, max_jobs=4) as (site, traces):
         with ours.command_line(contextlib.nullcontext(site), "sleeps", [0] * SHORT_JOBS, "wdl") as call:
             call()

@@ -102,7 +102,7 @@ class PosixStorage(Client, Storage):
 
     def fetch(self, spans: Iterable[tuple[str, int, int]]) -> list[tuple[bytes, str] | None]:
         found = self.each(protocol.read_spans, spans)
-        return [(base64.b64decode(one[0]), one[1]) if one else None for one in found]
+        return [(msgspec.convert(one[0], bytes), one[1]) if one else None for one in found]
 
     def upload(self, files: Iterable[tuple[Iterable[bytes], str, str]]) -> None:
         pieces, commits, size = list[tuple[str, int, str]](), [], 0

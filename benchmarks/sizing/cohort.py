@@ -14,7 +14,7 @@ SECONDS = 30  # each job also needs up to 2 s of the two cores to touch its memo
 FIRST_COHORT = 3
 
 
-def figures(hpc):
+def figures(hpc, seconds):
     with ours.cluster(hpc) as site, tempfile.TemporaryDirectory() as name:
         folder, work_dir = Path(name), Path(site.settings["work_dir"])
         environment = os.environ | site.environment | {"AIRFLOW_WF_HOME": f"{name}/home", "AIRFLOW_HOME": name}
@@ -26,7 +26,7 @@ def figures(hpc):
             (folder / "airflow-wf.yaml").write_text(json.dumps(settings))
             for sample, mb in samples.items():
                 (folder / sample).write_text(f"{sample} {mb:05}\n")
-            inputs = {"samples": list(samples), "asked_mb": 10 * USED_MB, "seconds": SECONDS}
+            inputs = {"samples": list(samples), "asked_mb": 10 * USED_MB, "seconds": seconds}
             (folder / "inputs.json").write_text(json.dumps({f"cohort.{key}": one for key, one in inputs.items()}))
             done = timed([ours.COMMAND, "run", *options, WORKLOADS / "cohort.wdl", "inputs.json"], folder, environment)
             outputs = json.loads(done.out)["cohort.results"]

@@ -4,18 +4,19 @@ eval "$(testbed/hpc.sh env)"; python -m benchmarks.sizing.rows slurm_cohort
 """
 
 import contextlib
+import math
 import os
 import subprocess
 import sys
 
-from benchmarks.bed import PEERS, ROOT
+from benchmarks.bed import FULL, PEERS, ROOT
 from benchmarks.sizing import cohort, replay, scratch
 
 COHORT = 8
 SIZEY_SECONDS = 1200  # each time; the next goes on where it stopped
 
 
-def local_replay(*_):
+def local_replay(_, count):
     clone, results = os.environ.get("SIZEY_CLONE", PEERS / "sizey-source"), PEERS / "sizey-replay.jsonl"
     if not os.path.isdir(clone):
         raise RuntimeError("Clone github.com/dos-group/sizey, and name the folder in SIZEY_CLONE")
@@ -24,9 +25,8 @@ def local_replay(*_):
     def sizey():
         command = [PEERS / "sizey/bin/python", "-B", "-m", "benchmarks.peers.sizey", clone, results]
         with contextlib.suppress(subprocess.TimeoutExpired):
-            subprocess.run(
-                command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, timeout=SIZEY_SECONDS, check=True
-            )
+            environment, seconds = os.environ | {"OMP_NUM_THREADS": "1"}, SIZEY_SECONDS * count / FULL
+            subprocess.run(command, cwd=ROOT, env=environment, timeout=seconds, check=True)
         yield from (pair for pair in replay.figures(clone, results) if "Sizey" in pair[0])
 
     yield "peers", sizey()
@@ -46,11 +46,11 @@ def local_scratch(*_):
     yield "peers", snakemake()
 
 
-def slurm_cohort(hpc, _):
-    yield from cohort.figures(hpc)
+def slurm_cohort(hpc, count):
+    yield from cohort.figures(hpc, math.ceil(cohort.SECONDS * count / FULL))
 
 
 if __name__ == "__main__":
-    for label, figure in globals()[sys.argv[1]](os.environ, 0):
+    for label, figure in globals()[sys.argv[1]](os.environ, FULL):
         if label != "peers":
             print(f"{label}: {figure:.2f}", flush=True)

@@ -29,6 +29,11 @@ def on(machine, command, check=True):
     return script("exec", machine, "sh", "-ec", command, check=check)
 
 
+def nfs_calls():
+    lines = dict(line.split(maxsplit=1) for line in on("server", "cat /proc/net/rpc/nfsd").splitlines())
+    return int(lines["rpc"].split()[0])
+
+
 @functools.cache
 def variables():
     """Starts the guest, unless it is up. It stays up until `testbed/guest.sh down`."""

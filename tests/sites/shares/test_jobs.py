@@ -16,19 +16,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 on_nfs = pytest.mark.parametrize("share", ["nfs"], indirect=True)
 
 
-def nfs_calls():
-    lines = dict(line.split(maxsplit=1) for line in guest.on("server", "cat /proc/net/rpc/nfsd").splitlines())
-    return int(lines["rpc"].split()[0])
-
-
 def test_short_jobs_are_right_and_then_reused(share, tmp_path):
     project, numbers = Project(tmp_path, share), list(range(24))
     project.write("w.wdl", scatter("echo ~{number * 2}"))
-    for name in ("first", "second"):
-        before = nfs_calls()
+    for _ in range(2):
         assert project.run("w.wdl", {"numbers": numbers}).outputs == {"said": [str(2 * n) for n in numbers]}
-        if share.kind == "nfs":
-            print(f"The {name} run of {len(numbers)} jobs made {nfs_calls() - before} NFS calls.")
     assert len(project.attempts("it")) == len(numbers)
 
 
