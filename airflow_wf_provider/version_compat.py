@@ -15,9 +15,8 @@ CAN_DEFER = AIRFLOW_VERSION >= (3, 3)
 # Before 3.2 the scheduler heeds the date for which a task is rescheduled only if these fields call it a sensor.
 RESCHEDULING_FIELDS = frozenset({"reschedule", "_is_sensor"} if AIRFLOW_VERSION < (3, 2) else ())
 # What each worker of 3.4 would import for its first task.
-WORKER_MODULES = ("airflow.sdk.execution_time.supervisor", "airflow.sdk.execution_time.task_runner") * (
-    AIRFLOW_VERSION >= (3, 4)
-)
+_RUNTIME = ("airflow.sdk.execution_time.supervisor", "airflow.sdk.execution_time.task_runner")
+WORKER_MODULES = _RUNTIME if AIRFLOW_VERSION >= (3, 4) else ()
 
 
 def _moved(name: str, since: tuple[int, int], old: str, new: str) -> Any:

@@ -21,7 +21,7 @@ RETRY_DELAY = timedelta(seconds=10)
 def add_tasks(source: Source, dag: DAG, root: TaskGroup, around: str | None = None) -> dict[str, WorkflowTask]:
     """Create a workflow's operators, and return them by their ids in the layout.
 
-    A worker builds the DAG anew for each task. Given that task as `around`, it gets only those that the task needs.
+    A worker builds the DAG anew for each task. With that task as `around`, only what it needs is built.
     """
     return _Builder(source, dag, root).build(around)
 
@@ -46,12 +46,11 @@ class _Builder:
         return self._operators
 
     def _needed_by(self, own: Task | None) -> list[Task]:
-        """Its neighbours, which listeners may name, and steps on Kubernetes, whose pod templates count in keys."""
+        """Its neighbours, which listeners may name. On Kubernetes, any task's pod template may count in its keys."""
         tasks = list(self._layout.values())
-        if own is None or own.kind == "reuse":
+        if own is None or own.kind == "reuse" or any(map(self._is_on_kubernetes, self._source.workflow.steps)):
             return tasks
         near = {own.id, *own.upstream, *(task.id for task in tasks if own.id in task.upstream)}
-        near |= {task.id for task in tasks if task.step and self._is_on_kubernetes(task.step)}
         near |= {self._layout[task_id].planner for task_id in near}
         return [task for task in tasks if task.id in near]
 

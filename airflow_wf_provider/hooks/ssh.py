@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.serialization import SSHCertificate, load_ss
 
 from airflow_wf_provider.hooks.connections import find_connection
 from airflow_wf_provider.model.errors import LoginNeededError, SiteError
+from airflow_wf_provider.model.values import fingerprint
 from airflow_wf_provider.settings.hosts import ClusterSettings
 from airflow_wf_provider.sites.hosts.cluster import cluster_site
 from airflow_wf_provider.sites.interface import Site
@@ -36,7 +37,7 @@ def open_cluster_site(name: str, settings: ClusterSettings) -> Site:
             return start_agent(name, partial(shared.connect, prologue, python))
         for certificate in filter(None, map(_expired_certificate, route)):
             raise LoginNeededError(name, f"The certificate {certificate} of site `{name}` has expired. Renew it.")
-        login = [name, prologue, python, *(host.identity() for host in route)]
+        login = [name, prologue, python, *((host.digest, host.proxy_command) for host in route)]
         return borrow(login, partial(start_agent, name, partial(SshChannel, route, prologue, python)))
 
     return cluster_site(name, settings, start)
@@ -89,7 +90,8 @@ def _host(conn_id: str) -> Host:
     keys = [_host_key(line) for line in given.splitlines() if line.strip()]
     verify = bool(keys) or str(extras.get("no_host_key_check")).lower() != "true"
     keys = keys or _known_keys(connection.host if port == 22 else f"[{connection.host}]:{port}")
-    return Host(conn_id, connection.host, port, login, keys, verify, configured.get("proxycommand"))
+    digest = fingerprint([connection.host, port, login | {"pkey": None}, extras, [key.get_base64() for key in keys]])
+    return Host(conn_id, connection.host, port, login, keys, verify, configured.get("proxycommand"), digest)
 
 
 def _known_keys(host: str) -> list[paramiko.PKey]:

@@ -173,7 +173,8 @@ class WorkflowTask(BaseOperator):
         from airflow_wf_provider.transport import relay
 
         task_try, self._is_resumed, self._context = None, is_resumed, context
-        with relay.shared_within(_login_scope(context)), self._site_pool() as site_pool:
+        may_follow_a_fix = context["ti"].try_number > 1
+        with relay.shared_within(_login_scope(context), anew=may_follow_a_fix), self._site_pool() as site_pool:
             try:
                 with rescheduling.limited(context, deadline or self.deadline(context)):
                     task_try = self.task_try(context, site_pool)
@@ -295,14 +296,10 @@ def _notify_of_failure(context: Context) -> None:
 
 
 def _login_scope(context: Context) -> object:
-    """What the tasks that may share a login have in common.
-
-    A login is never older than the run or its batch, and a task that may follow a fix to the cluster logs in anew.
-    """
+    """What the tasks that share logins have in common, so that no login is older than the run or its batch."""
     run = context["dag_run"]
-    if context["ti"].try_number > 1 or run.clear_number:
-        return None
-    return [run.dag_id, batch_of(run.run_id) or [run.run_id, str(run.start_date)]]
+    batch = not run.clear_number and batch_of(run.run_id)
+    return [run.dag_id, batch or [run.run_id, run.clear_number, str(run.start_date)]]
 
 
 def _login_notice(site: str) -> Path:

@@ -30,7 +30,7 @@ _SSH_FAILED = 255
 def on_this_machine(site: str, prologue: str, python: str) -> Transport:
     env = {name: value for name, value in os.environ.items() if name in _PASSED} | {"PATH": _PATH}
     connect = partial(ProcessChannel, "this machine", ["sh", "-c", f"cd; exec {LOGIN_COMMAND}"], env, prologue, python)
-    return borrow([site, prologue, python], partial(start_agent, site, connect))
+    return borrow([site, prologue, python, env], partial(start_agent, site, connect))
 
 
 class ProcessChannel:

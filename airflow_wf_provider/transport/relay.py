@@ -1,6 +1,6 @@
 """Lets the tasks of a run use the same few logins, although each task is a process of its own.
 
-The first task forks a relay, which lends each task an agent and keeps it for the next. It ends soon after they do.
+The first task forks a relay, which lends each task an agent and keeps it for the next. It exits when it has been idle.
 """
 
 import contextlib
@@ -23,19 +23,22 @@ from airflow_wf_provider.agent.server import LENGTH
 from airflow_wf_provider.model.errors import SiteError
 from airflow_wf_provider.model.values import digest_of, fingerprint
 from airflow_wf_provider.settings.home import home
-from airflow_wf_provider.transport.channel import Transport, agent_archive
+from airflow_wf_provider.transport.channel import SILENCE_SECONDS, Transport, agent_archive
 
 IDLE_SECONDS = 10.0  # longer than a busy scheduler takes between two tasks
 MAX_AGE_SECONDS = 60.0  # an agent has the environment of its login, which counts in keys
-# A reply starts with 0, or else with the number of its error's class.
+# A reply starts with 0, or else with the number of its error's class. The last stands for any other.
 _ERRORS = dict(enumerate((ConnectionResetError, ConnectionError, SiteError), 1))
-_scope = ContextVar[object]("relay_scope", default=None)
+_scope = ContextVar[tuple[object, bool]]("relay_scope", default=(None, False))
 
 
 @contextlib.contextmanager
-def shared_within(scope: object) -> Iterator[None]:
-    """Meanwhile, this thread shares logins with the processes that give an equal scope. None shares nothing."""
-    token = _scope.set(scope)
+def shared_within(scope: object, anew: bool = False) -> Iterator[None]:
+    """Meanwhile, this thread shares logins with the processes that give an equal scope. None shares nothing.
+
+    With `anew`, neither this thread nor a later task gets a login that is there already.
+    """
+    token = _scope.set((scope, anew))
     try:
         yield
     finally:
@@ -43,16 +46,20 @@ def shared_within(scope: object) -> Iterator[None]:
 
 
 def borrow(login: object, start: Callable[[], Transport]) -> Transport:
-    """An agent from the scope's relay if there can be one, or else `start()`. `login` is all that `start` goes by."""
-    connection = None
-    if _scope.get() is not None and sys.platform == "linux":
-        name = fingerprint([_scope.get(), login, socket.gethostname(), digest_of(agent_archive())])[:32]
+    """An agent from the scope's relay, or else `start()`. `login` must hold everything that affects `start`."""
+    (scope, anew), connection = _scope.get(), None
+    if scope is not None and sys.platform == "linux":
+        # A task proves with this that it has the credentials itself.
+        token = fingerprint([scope, login, socket.gethostname(), digest_of(agent_archive())]).encode()
+        path = home() / "relays" / digest_of(token)[:32]
         with contextlib.suppress(OSError):  # as where the folder is read-only
-            connection = _connect(home() / "relays" / name, start)
+            if anew:
+                path.unlink(missing_ok=True)
+            connection = _connect(path, _Relay(start, token))
     if connection:
         with contextlib.suppress(_RelayEndedError), contextlib.ExitStack() as stack:
             borrowed = stack.enter_context(contextlib.closing(_Borrowed(connection)))
-            borrowed.reply()
+            borrowed.request(token)
             stack.pop_all()
             return borrowed
     return start()
@@ -65,13 +72,11 @@ class _RelayEndedError(ConnectionError):
 
 class _Borrowed:
     def __init__(self, connection: socket.socket) -> None:
+        connection.settimeout(2 * SILENCE_SECONDS)  # the relay reports a silent site before that
         self._connection, self._stream = connection, connection.makefile("rwb")
 
     def request(self, data: bytes) -> bytes:
         _send(self._stream, data)
-        return self.reply()
-
-    def reply(self) -> bytes:
         message = _receive(self._stream)
         if message[0]:
             raise _ERRORS[message[0]](message[1:].decode())
@@ -79,13 +84,16 @@ class _Borrowed:
 
     def close(self) -> None:
         with contextlib.suppress(OSError), self._connection:
-            self._connection.shutdown(socket.SHUT_RDWR)  # or what an interruption has left unsent would go now
+            self._connection.shutdown(socket.SHUT_RDWR)  # so that `close` sends no interrupted request
             self._stream.close()
 
 
 def _send(stream: BufferedRWPair, message: bytes) -> None:
-    stream.write(LENGTH.pack(len(message)) + message)
-    stream.flush()
+    try:
+        stream.write(LENGTH.pack(len(message)) + message)
+        stream.flush()
+    except OSError:
+        raise _RelayEndedError from None
 
 
 def _receive(stream: BufferedRWPair) -> bytes:
@@ -97,8 +105,8 @@ def _receive(stream: BufferedRWPair) -> bytes:
     raise _RelayEndedError
 
 
-def _connect(path: Path, start: Callable[[], Transport]) -> socket.socket | None:
-    """Connects to the relay at `path`, and forks it if there is none."""
+def _connect(path: Path, relay: "_Relay") -> socket.socket | None:
+    """Connects to the relay at `path`, or else forks `relay` there."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack, socket.socket(socket.AF_UNIX) as connection:
         stack.callback(os.close, descriptor := os.open(path.parent, os.O_PATH))
@@ -106,9 +114,9 @@ def _connect(path: Path, start: Callable[[], Transport]) -> socket.socket | None
             return None  # others could use the logins
         folder = f"/proc/self/fd/{descriptor}"  # a socket's path may have only about a hundred characters
         if connection.connect_ex(f"{folder}/{path.name}"):
-            if threading.active_count() > 1:
+            if len(os.listdir("/proc/self/task")) > 1:
                 return None  # in a fork, the other threads' locks would never be released
-            # Anybody can see the name that a socket was bound to, and the real one is derived from a password.
+            # Bind under a random name: /proc/net/unix shows it, and the real one is derived from a password.
             listener, first = stack.enter_context(socket.socket(socket.AF_UNIX)), f"{folder}/{secrets.token_hex(8)}"
             listener.bind(first)
             listener.listen()
@@ -118,7 +126,7 @@ def _connect(path: Path, start: Callable[[], Transport]) -> socket.socket | None
             if not os.fork():
                 try:
                     _detach(listener.fileno())
-                    _Relay(start).serve(listener)
+                    relay.serve(listener)
                 finally:
                     with contextlib.suppress(OSError):
                         if path.stat().st_ino == inode:
@@ -145,8 +153,9 @@ class _Idle(NamedTuple):
 
 
 class _Relay:
-    def __init__(self, start: Callable[[], Transport]) -> None:
-        self._start, self._idle, self._lock = start, list[_Idle](), threading.Lock()
+    def __init__(self, start: Callable[[], Transport], token: bytes) -> None:
+        self._start, self._token = start, token
+        self._idle, self._lock = list[_Idle](), threading.Lock()
 
     def serve(self, listener: socket.socket) -> None:
         listener.settimeout(1)
@@ -163,6 +172,9 @@ class _Relay:
     def _lend(self, connection: socket.socket) -> None:
         """Serves one task. It may be killed at any point, so only whole requests are passed on."""
         with contextlib.suppress(OSError), connection, connection.makefile("rwb") as stream:
+            connection.settimeout(None)
+            if not secrets.compare_digest(_receive(stream), self._token):
+                return
             agent = None
             try:
                 agent, started = self._take()
@@ -174,9 +186,9 @@ class _Relay:
                     except OSError:
                         break
                     reply = agent.request(request)
-            except (ConnectionError, SiteError) as error:
-                self._close_idle(all_of_them=True)  # whatever ended this login has probably ended those too
-                code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
+            except Exception as error:
+                self._close_idle(all_of_them=bool(agent))  # whatever ended this login has probably ended those too
+                code = next((code for code, kind in _ERRORS.items() if isinstance(error, kind)), len(_ERRORS))
                 _send(stream, bytes([code]) + str(error).encode(errors="replace"))
             else:
                 with self._lock:

@@ -42,14 +42,10 @@ class Host(Struct, frozen=True):
     keys: Sequence[paramiko.PKey] = ()  # login nodes that share a name may each have their own
     verify: bool = True
     proxy_command: str | None = None
+    digest: str = ""  # of its whole Connection, credentials included
 
     def __repr__(self) -> str:
         return f"{self.address}:{self.port} (Connection `{self.name}`)"  # never its password
-
-    def identity(self) -> list[object]:
-        """Changes with any edit of its Connection. It holds the password."""
-        keys = [key.get_base64() for key in (*self.keys, self.login["pkey"]) if key]
-        return [repr(self), self.login | {"pkey": None}, keys, self.verify, self.proxy_command]
 
 
 class SshChannel:

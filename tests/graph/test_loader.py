@@ -257,9 +257,9 @@ def test_a_worker_builds_only_its_task_and_its_neighbours_as_the_whole_dag_has_t
             assert len(part.tasks) == len(whole.tasks) if task.task_id == "reuse" else len(part.tasks) <= 5
 
 
-def test_a_worker_builds_every_step_on_kubernetes_since_their_pods_count_in_keys(load, monkeypatch):
+def test_a_worker_builds_every_task_on_kubernetes_since_their_pods_count_in_keys(load, monkeypatch):
     monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "chain")
     monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_TASK_ID", "outputs")
     site = {"type": "kubernetes", "volume": {"profile": "nfs", "claim": "work"}}
     dags = load({"chain.wdl": (WORKLOADS / "chain.wdl").read_text()}, sites={"pods": site})
-    assert len(dags["chain"].tasks) == 21
+    assert len(dags["chain"].tasks) == 22

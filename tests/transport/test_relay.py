@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -24,8 +25,9 @@ from airflow_wf_provider.transport import relay
 
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # not dumpable, like Airflow's tasks
 settings, scope, first = json.loads(sys.argv[1])
+anew = False
 exec(first)
-with relay.shared_within(scope):
+with relay.shared_within(scope, anew):
     store = open_site("hpc", decode_config({"sites": {"hpc": settings}}).sites["hpc"]).store
     try:
         for line in sys.stdin:
@@ -106,6 +108,22 @@ def test_an_old_login_serves_its_task_to_the_end_but_no_other(tasks):
     assert ask(task) == "1"
     task.communicate()
     assert tasks.run() == "2"
+
+
+def test_the_tasks_after_a_retry_see_the_fix_that_it_saw(tasks):
+    assert tasks.run(first=PATIENT) == "1"
+    tasks.release.write_text("2")
+    assert (tasks.run(first=f"anew = True; {PATIENT}"), tasks.run(), tasks.logins) == ("2", "2", 2)
+
+
+def test_the_sockets_name_does_not_admit_anybody(tasks, monkeypatch):
+    assert tasks.run(first=PATIENT) == "1"
+    monkeypatch.chdir(tasks.relays)
+    (name,) = os.listdir()
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(name)
+        connection.sendall(len(name).to_bytes(8, "big") + name.encode())
+        assert connection.recv(1) == b""
 
 
 def test_an_idle_relay_leaves_nothing(tasks):

@@ -30,6 +30,8 @@ _RECENT_SECONDS = 24 * 3600
 def login_environment(layout: Layout, prologue: str) -> Dict[str, str]:
     """Our own, as this process was started by a login that ran `prologue`."""
     first, second = _two_logins(prologue) if prologue else ({}, {})
+    if not (first and second):
+        _two_logins.cache_clear()  # the failure may pass
     return _lasting(dict(os.environ), first, second, first.keys() & _ASSIGNED.findall(prologue))
 
 

@@ -16,7 +16,7 @@ from airflow_wf_provider.languages.wdl.versions import follows_cromwell
 from airflow_wf_provider.model.errors import DocumentError, NoEntryPointError, Problem, UnsupportedError, suggestion
 from airflow_wf_provider.model.workflow import Workflow
 
-# The file of which a task was last chosen. `test` goes on to choose each of the others.
+# The last file that was parsed for one of its tasks. It is kept because `test` compiles each of them.
 _last: dict[tuple[Path, Path], tuple[Documents, tree.Document]] = {}
 
 
