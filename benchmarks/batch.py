@@ -14,6 +14,7 @@ def seconds(hpc, samples, floors=True):
         if floors:
             yield "empty tasks, cold", resident.floor(22, samples)
             yield "empty tasks, warm", resident.floor(2, samples)
+            yield "empty tasks in the triggerer", resident.floor("triggers", samples)
 
 
 def _submit(airflow, dag_id, samples):

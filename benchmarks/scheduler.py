@@ -13,11 +13,15 @@ from benchmarks.timing import check
 from tests.support.airflow import Airflow
 
 FLOOR = """
+from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
 from airflow.sdk import DAG, chain, task
 
 for count in (2, 22):
     with DAG(f"floor_{count}"):
         chain(*(task(task_id=f"empty_{n}")(lambda: None)() for n in range(count)))
+with DAG("floor_triggers"):
+    options = {"target_time": "2000-01-01T00:00:00+00:00", "start_from_trigger": True, "end_from_trigger": True}
+    chain(*(DateTimeSensorAsync(task_id=f"empty_{n}", **options) for n in range(22)))
 """
 
 
@@ -27,7 +31,7 @@ class Scheduler:
         self.processes = airflow.processes
 
     def floor(self, tasks, runs=1):
-        """Seconds for that many empty tasks in a row, in each of that many runs."""
+        """Seconds for that many empty tasks in a row, in each of that many runs. "triggers" are 22 with no worker."""
         return self._timed([self.airflow.trigger(f"floor_{tasks}") for _ in range(runs)])
 
     @contextlib.contextmanager

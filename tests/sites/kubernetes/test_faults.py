@@ -16,6 +16,7 @@ from airflow_wf_provider.model.job import Resources
 from airflow_wf_provider.sites.kubernetes.cluster.api import Api, ApiError
 from airflow_wf_provider.sites.kubernetes.cluster.diagnosis import pod_verdict
 from airflow_wf_provider.sites.kubernetes.cluster.watching import Pod, PodWatch
+from airflow_wf_provider.sites.kubernetes.gateway import Gateway
 from tests.sites.kubernetes.driving import shell, until
 from tests.support.kubernetes import connection
 
@@ -253,7 +254,7 @@ def test_a_silent_gateway_is_waited_for_until_its_pod_is_gone(open_bench, monkey
     monkeypatch.setattr("airflow_wf_provider.sites.kubernetes.cluster.api.SILENCE_SECONDS", 0.1)
     command = "import os, time; time.sleep(0.5); os.write(1, b'late'); os.read(0, 1)"
     monkeypatch.setattr("airflow_wf_provider.sites.kubernetes.gateway.BOOTSTRAP", command)
-    channel = open_bench().store.transport._connect()
+    channel = Gateway(open_bench().site._cluster).connect()
     try:
         assert channel.receive() == b"late"
         monkeypatch.setattr(PodWatch, "pods", lambda _: {})
