@@ -91,3 +91,17 @@ def _sockets(process):
         return process.net_connections()
     except psutil.NoSuchProcess:
         return []
+
+
+def test_another_dag_may_end_its_tasks_in_the_triggerer(airflow):
+    airflow.write(
+        "ends_in_triggerer.py",
+        """
+from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
+from airflow.sdk import DAG
+
+with DAG("ends_in_triggerer"):
+    DateTimeSensorAsync(task_id="wait", target_time="2000-01-01T00:00:00+00:00", end_from_trigger=True)
+""",
+    )
+    assert airflow.trigger("ends_in_triggerer").wait().state == "success"
