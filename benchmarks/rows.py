@@ -5,6 +5,8 @@ import functools
 import itertools
 import math
 
+import psutil
+
 from benchmarks import batch, cache, listing, observing, ours, parsing, previews, scheduler
 from benchmarks.bed import FULL
 from benchmarks.commands import local_commands
@@ -106,10 +108,11 @@ def slurm_scale(hpc, count):
         with (
             ours.command_line(ours.cluster(hpc), "scatter", width, "wdl") as call,
             peaks_of(functools.partial(processes_of, hpc["HPC_SSH_USER"])) as peaks,
+            peaks_of(psutil.Process().children) as own_peaks,  # `ru_maxrss` would start at this process's own
         ):
             done = call()
         yield f"{width:,} jobs, ms for each", 1000 * done.seconds / width
-        yield f"{width:,} jobs, peak MiB", done.peak_mib
+        yield f"{width:,} jobs, peak MiB", max(own_peaks)
         yield f"{width:,} jobs, peak MiB on the site", max(peaks)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import threading
 import time
@@ -15,22 +14,18 @@ import psutil
 @dataclass
 class Timed:
     seconds: float
-    peak_mib: float
     out: str
 
 
 def timed(command, folder, environment):
     with open(folder / "stdout.log", "w+") as out, open(folder / "stderr.log", "w") as err:
         started = time.monotonic()
-        process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.monotonic() - started, status
+        status = subprocess.call(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        seconds = time.monotonic() - started
         if status:
             raise RuntimeError(f"{command} failed; see {folder}/stderr.log")
         out.seek(0)
-        return Timed(seconds, usage.ru_maxrss / 1024, out.read())
+        return Timed(seconds, out.read())
 
 
 def processes_of(user):
