@@ -13,12 +13,17 @@ from benchmarks.timing import check
 from tests.support.airflow import Airflow
 
 FLOOR = """
-from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
 from airflow.sdk import DAG, chain, task
 
 for count in (2, 22):
     with DAG(f"floor_{count}"):
         chain(*(task(task_id=f"empty_{n}")(lambda: None)() for n in range(count)))
+"""
+# In a file of its own, since each empty task parses the whole of its file.
+TRIGGERS_FLOOR = """
+from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
+from airflow.sdk import DAG, chain
+
 with DAG("floor_triggers"):
     options = {"target_time": "2000-01-01T00:00:00+00:00", "start_from_trigger": True, "end_from_trigger": True}
     chain(*(DateTimeSensorAsync(task_id=f"empty_{n}", **options) for n in range(22)))
@@ -76,6 +81,7 @@ def resident(site):
         shutil.copytree(WORKLOADS, airflow.dags / "workloads")
         airflow.write("airflow-wf.yaml", {"sites": {"bench": site.settings}, "exclude": ["workloads/**"]})
         airflow.write("floor.py", FLOOR)
+        airflow.write("triggers_floor.py", TRIGGERS_FLOOR)
         with airflow.started():
             scheduler = Scheduler(airflow)
             scheduler.floor(2)
