@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -23,7 +22,7 @@ from airflow_wf_provider.settings.config import Config, decode_config
 
 T = TypeVar("T")
 MIN_PAUSE, MAX_PAUSE = 0.5, 10.0
-POLLS_PER_QUESTION = 10  # to Airflow, about the task
+PAUSES_PER_QUESTION = 10  # to Airflow, about the task
 OUTAGE_SECONDS, OUTAGE_PAUSE = 3 * 24 * 3600, 300.0  # maintenance often takes the login nodes away too
 
 # Not the event loop's own few threads, which a site that hangs would take from every other trigger.
@@ -54,14 +53,16 @@ class JobsTrigger(BaseTrigger):
         try:
             async with self._site_pool() as site_pool:
                 poller = await in_thread(lambda: Poller(site_pool, self.turn))
-                polls = itertools.count(1)
+                asked = began
                 while not await self._is_over(poller):
-                    if next(polls) % POLLS_PER_QUESTION == 0:
+                    if time.time() > asked + PAUSES_PER_QUESTION * _pause(asked - began):
                         await self._heed_clear()
+                        asked = time.time()
                     left = self.deadline - time.time() if self.deadline else MAX_PAUSE
                     if left <= 0:
                         break
-                    await asyncio.sleep(min(max((time.time() - began) / 20, MIN_PAUSE), MAX_PAUSE, left))
+                    # A poll also starts pods in place of those that have ended, so it keeps up while jobs end.
+                    await asyncio.sleep(min(_pause(time.monotonic() - poller.quiet_since), left))
         except (WorkflowError, OSError) as error:
             problem = str(error)
         yield TriggerEvent({"problem": problem})
@@ -107,6 +108,10 @@ class JobsTrigger(BaseTrigger):
             if not _USERS[key]:
                 del _USERS[key], _SITE_POOL[key]
                 _THREADS.submit(site_pool.close)
+
+
+def _pause(waited: float) -> float:
+    return min(max(waited / 20, MIN_PAUSE), MAX_PAUSE)
 
 
 async def in_thread(function: Callable[[], T]) -> T:

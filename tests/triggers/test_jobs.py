@@ -56,3 +56,36 @@ def test_a_cancellation_in_the_middle_of_a_poll_keeps_airflows_reason(monkeypatc
             answer.set()
 
     assert asyncio.run(interrupt()) == ("by a user",)
+
+
+def test_it_polls_often_while_jobs_end_and_ever_less_while_none_does(monkeypatch, tmp_path):
+    """On Kubernetes only a poll starts the next pods."""
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    from airflow_wf_provider.triggers import jobs
+
+    poller, pauses, questions = SimpleNamespace(quiet_since=0), [], []
+
+    def now():
+        return sum(pauses)
+
+    def is_over():
+        poller.quiet_since = min(now(), 300)
+        return now() > 900
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    poller.is_over = is_over
+    monkeypatch.setattr(jobs, "Poller", lambda *_: poller)
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(time=now, monotonic=now))
+    monkeypatch.setattr(jobs.asyncio, "sleep", sleep)
+    monkeypatch.setattr(jobs.version_compat, "was_cleared_unheard", questions.append)
+
+    async def watch():
+        return [event.payload async for event in jobs.JobsTrigger({"site": "k", "run": "r", "task": "t"}, "{}").run()]
+
+    assert asyncio.run(watch()) == [{"problem": ""}]
+    assert set(pauses[:600]) == {0.5}
+    assert pauses == sorted(pauses)
+    assert pauses[-1] == 10
+    assert 10 < len(questions) < 20
