@@ -37,7 +37,7 @@ def open_cluster_site(name: str, settings: ClusterSettings) -> Site:
             return start_agent(name, partial(shared.connect, prologue, python))
         for certificate in filter(None, map(_expired_certificate, route)):
             raise LoginNeededError(name, f"The certificate {certificate} of site `{name}` has expired. Renew it.")
-        login = [name, prologue, python, *((host.digest, host.proxy_command) for host in route)]
+        login = [name, prologue, python, *(host.digest for host in route)]
         return borrow(login, partial(start_agent, name, partial(SshChannel, route, prologue, python)))
 
     return cluster_site(name, settings, start)
@@ -90,8 +90,9 @@ def _host(conn_id: str) -> Host:
     keys = [_host_key(line) for line in given.splitlines() if line.strip()]
     verify = bool(keys) or str(extras.get("no_host_key_check")).lower() != "true"
     keys = keys or _known_keys(connection.host if port == 22 else f"[{connection.host}]:{port}")
-    digest = fingerprint([connection.host, port, login | {"pkey": None}, extras, [key.get_base64() for key in keys]])
-    return Host(conn_id, connection.host, port, login, keys, verify, configured.get("proxycommand"), digest)
+    proxy, key_texts = configured.get("proxycommand"), [key.get_base64() for key in keys]
+    digest = fingerprint([connection.host, port, login | {"pkey": None}, extras, key_texts, proxy])
+    return Host(conn_id, connection.host, port, login, keys, verify, proxy, digest)
 
 
 def _known_keys(host: str) -> list[paramiko.PKey]:
