@@ -2,12 +2,9 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 from benchmarks import ours
 from benchmarks.ours import COMMAND
@@ -80,12 +77,8 @@ class Project:
 
 @contextlib.contextmanager
 def _project(**workflows):
-    with ours.local() as site, tempfile.TemporaryDirectory() as name:
-        homes = {"AIRFLOW_WF_HOME": f"{name}/.home", "AIRFLOW_HOME": f"{name}/.home"}
-        project = Project(Path(name), os.environ | homes)
-        config = json.dumps({"sites": {"bench": site.settings}, "workflows": workflows})
-        project.write("airflow-wf.yaml", config.replace("FOLDER", name))
-        yield project
+    with ours.local_project(**workflows) as (folder, environment, _):
+        yield Project(folder, environment)
 
 
 def _earlier(step):

@@ -23,10 +23,7 @@ FILE = 'task t { input { Int i } command <<< echo ~{i} > o >>> output { File o =
 @contextlib.contextmanager
 def _local(workflow, **settings):
     """Yields the site's folder, and a function that runs the workflow and gives its CPU seconds and outputs."""
-    with ours.local() as site, tempfile.TemporaryDirectory() as name:
-        folder, environment = Path(name), os.environ | {"AIRFLOW_WF_HOME": f"{name}/home"}
-        config = json.dumps({"sites": {"bench": site.settings}, "workflows": {"w": settings}})
-        (folder / "airflow-wf.yaml").write_text(config.replace("FOLDER", name))
+    with ours.local_project(w=settings) as (folder, environment, work_dir):
         (folder / "w.wdl").write_text(f"version 1.0\n{workflow}\n")
 
         def run(*values):
@@ -34,7 +31,7 @@ def _local(workflow, **settings):
             out = timed([ours.COMMAND, "run", "--quiet", "w.wdl", *values], folder, environment).out
             return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, json.loads(out)
 
-        yield Path(site.settings["work_dir"]), run
+        yield work_dir, run
 
 
 def local_long_chain(_, count):

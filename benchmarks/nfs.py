@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from benchmarks import ours
+from benchmarks import nfs_floor, ours
 from benchmarks.site_load import SHORT_JOBS
 from tests.support import guest
 
@@ -17,3 +17,7 @@ def nfs_calls(*_):
                 before = guest.nfs_calls()
                 call()
                 yield f"{SHORT_JOBS} short jobs, {run}, calls", guest.nfs_calls() - before
+        before = guest.nfs_calls()
+        for machine, stage in ("login", "submit"), ("node", "execute"), ("login", "collect"):
+            guest.on(machine, f"python3 {nfs_floor.__file__} {stage} {place.settings['input_roots'][0]} {SHORT_JOBS}")
+        yield f"{SHORT_JOBS} short jobs, their files alone, calls", guest.nfs_calls() - before

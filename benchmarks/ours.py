@@ -25,7 +25,7 @@ class Site:
 
 
 @contextlib.contextmanager
-def cluster(hpc, container="none", scheduler="slurm"):
+def cluster(hpc, container="none", scheduler="slurm", **settings):
     """With an empty cache."""
     work_dir = f"{hpc['HPC_WORK_DIR']}/bench-{uuid.uuid4().hex}"
     host_key = Path(hpc["HPC_SSH_KNOWN_HOSTS"]).read_text().splitlines()[0].split()[1:3]
@@ -34,7 +34,7 @@ def cluster(hpc, container="none", scheduler="slurm"):
         "login": hpc["HPC_SSH_USER"],
         "extra": {"key_file": hpc["HPC_SSH_KEY_FILE"], "host_key": " ".join(host_key)},
     }
-    settings = {"type": scheduler, "conn_id": "login", "work_dir": work_dir, "container": container}
+    settings |= {"type": scheduler, "conn_id": "login", "work_dir": work_dir, "container": container}
     settings |= {"default_image": hpc["HPC_IMAGE_DIR"], "images": {"debian:stable-slim": hpc["HPC_IMAGE_DIR"]}}
     yield Site(settings, {"AIRFLOW_CONN_LOGIN": json.dumps(connection)})
     shutil.rmtree(work_dir, ignore_errors=True)
@@ -57,6 +57,16 @@ def kubernetes(bed, **settings):
 def local():
     with tempfile.TemporaryDirectory() as work_dir:
         yield Site({"type": "local", "work_dir": work_dir, "container": "none"}, {})
+
+
+@contextlib.contextmanager
+def local_project(**workflows):
+    """Yields a folder with these settings, in which FOLDER stands for it, its environment and the site's folder."""
+    with local() as site, tempfile.TemporaryDirectory() as name:
+        config = json.dumps({"sites": {"bench": site.settings}, "workflows": workflows})
+        Path(name, "airflow-wf.yaml").write_text(config.replace("FOLDER", name))
+        homes = {"AIRFLOW_WF_HOME": f"{name}/.home", "AIRFLOW_HOME": f"{name}/.home"}
+        yield Path(name), os.environ | homes, Path(site.settings["work_dir"])
 
 
 @contextlib.contextmanager

@@ -77,12 +77,14 @@ def slurm_large_batch(hpc, count):
 def slurm_scatter(hpc, count):
     yield from _ours("ours", ours.cluster(hpc), "scatter", count, "wdl", ("cold", "warm", "explain"))
     yield from _ours("ours", ours.cluster(hpc), "scatter", count, "cwl", ("cold", "warm"))
+    yield from _ours("ours, not observed", ours.cluster(hpc, trust_declared_inputs=True), "scatter", count, "wdl")
     yield from _ours("ours on Grid Engine", ours.cluster(hpc, scheduler="sge"), "scatter", count, "wdl")
     yield "peers", _peer("Cromwell", slurm.cromwell, hpc, "scatter", count, ("cold", "warm"))
 
 
 def apptainer_scatter(hpc, count):
     yield from _ours("ours", ours.cluster(hpc, "apptainer"), "scatter", count, "wdl", ("cold", "warm", "explain"))
+    yield from _peer("bare containers", slurm.bare_containers, hpc, "scatter", count)
     yield "peers", _peer("miniwdl-slurm", slurm.miniwdl, hpc, "scatter", count, ("cold", "warm"))
 
 
@@ -139,6 +141,7 @@ def slurm_scheduled_scale(hpc, count):
 def kubernetes_scatter(bed, count):
     yield from _ours("ours", ours.kubernetes(bed), "scatter", count, "cwl", ("cold", "warm"))
     yield from _ours("ours in one container", ours.kubernetes(bed, one_container=["*"]), "scatter", count, "cwl")
+    yield from _peer("bare containers", pods.bare_containers, bed, "scatter", count)
     yield "peers", _peer("Calrissian", pods.calrissian, bed, "scatter", count)
 
 

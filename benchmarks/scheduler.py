@@ -19,7 +19,18 @@ for count in (2, 22):
     with DAG(f"floor_{count}"):
         chain(*(task(task_id=f"empty_{n}")(lambda: None)() for n in range(count)))
 """
-# In a file of its own, since each empty task parses the whole of its file.
+# Each in a file of its own, since an empty task parses the whole of its file.
+WARM_FLOOR = """
+from airflow.sdk import DAG, chain, task
+from airflow.sdk.exceptions import DownstreamTasksSkipped
+
+def first():
+    raise DownstreamTasksSkipped(tasks=[f"empty_{n}" for n in range(20)])
+
+with DAG("floor_skipped"):
+    skipped = (task(task_id=f"empty_{n}")(lambda: None)() for n in range(20))
+    chain(task(first)(), *skipped, task(task_id="last", trigger_rule="none_failed")(lambda: 1)())
+"""
 TRIGGERS_FLOOR = """
 from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
 from airflow.sdk import DAG, chain
@@ -36,7 +47,10 @@ class Scheduler:
         self.processes = airflow.processes
 
     def floor(self, tasks, runs=1):
-        """Seconds for that many empty tasks in a row, in each of that many runs. "triggers" are 22 with no worker."""
+        """Seconds for that many empty tasks in a row, in each of that many runs.
+
+        "triggers" are 22 with no worker, and "skipped" are 22 whose first skips all but the last.
+        """
         return self._timed([self.airflow.trigger(f"floor_{tasks}") for _ in range(runs)])
 
     @contextlib.contextmanager
@@ -81,6 +95,7 @@ def resident(site):
         shutil.copytree(WORKLOADS, airflow.dags / "workloads")
         airflow.write("airflow-wf.yaml", {"sites": {"bench": site.settings}, "exclude": ["workloads/**"]})
         airflow.write("floor.py", FLOOR)
+        airflow.write("warm_floor.py", WARM_FLOOR)
         airflow.write("triggers_floor.py", TRIGGERS_FLOOR)
         with airflow.started():
             scheduler = Scheduler(airflow)

@@ -4,6 +4,7 @@ import time
 
 from kubernetes import client, config, watch
 
+from airflow_wf_provider.sites.kubernetes.queues import MAX_CONTAINERS
 from benchmarks.bed import PEERS, ROOT, WIDTH, scratch
 from benchmarks.timing import check, timed
 
@@ -17,8 +18,9 @@ def _api(cluster):
     api.delete_collection_namespaced_pod("default", label_selector="bench", grace_period_seconds=0)
 
 
-def _create(api, name, container, **spec):
-    spec |= {"restartPolicy": "Never", "containers": [{"name": "job", "image": IMAGE, **container}]}
+def _create(api, name, *containers, **spec):
+    named = [{"name": f"job-{number}", "image": IMAGE, **one} for number, one in enumerate(containers)]
+    spec |= {"restartPolicy": "Never", "containers": named}
     api.create_namespaced_pod("default", {"metadata": {"name": name, "labels": {"bench": "peer"}}, "spec": spec})
 
 
@@ -41,22 +43,32 @@ def calrissian(cluster, workload, count):
 
 
 def bare_pods(cluster, workload, durations):
-    """One pod for each duration. A job is over when its container is; the pod's phase follows later."""
-    waiting = [(f"bare-{time.time_ns()}-{n}", seconds) for n, seconds in enumerate(durations)]
+    """One pod for each duration."""
+    return _bare(cluster, [[seconds] for seconds in durations])
+
+
+def bare_containers(cluster, workload, count):
+    """Containers that end at once and have no volume, in pods as large as ours."""
+    return _bare(cluster, [[0] * min(MAX_CONTAINERS, left) for left in range(count, 0, -MAX_CONTAINERS)])
+
+
+def _bare(cluster, pods):
+    """Takes the durations of each pod's containers. It is over when they are; its phase follows later."""
+    waiting = [(f"bare-{time.time_ns()}-{n}", durations) for n, durations in enumerate(pods)]
     running, started = set(), time.monotonic()
 
     def fill():
         while waiting and len(running) < WIDTH:
-            name, seconds = waiting.pop(0)
-            _create(api, name, {"command": ["sleep", str(seconds)]})
+            name, durations = waiting.pop(0)
+            _create(api, name, *({"command": ["sleep", str(seconds)]} for seconds in durations))
             running.add(name)
 
     with _api(cluster) as api:
         fill()
         for event in watch.Watch().stream(api.list_namespaced_pod, "default", label_selector="bench"):
             name, statuses = event["object"].metadata.name, event["object"].status.container_statuses
-            if name in running and statuses and statuses[0].state.terminated:
-                assert statuses[0].state.terminated.exit_code == 0
+            if name in running and statuses and all(one.state.terminated for one in statuses):
+                assert not any(one.state.terminated.exit_code for one in statuses)
                 running.remove(name)
                 fill()
                 if not running:

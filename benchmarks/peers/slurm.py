@@ -4,7 +4,8 @@ import shutil
 import time
 from pathlib import Path
 
-from benchmarks.bed import PEERS, scratch
+from airflow_wf_provider.agent.containers.launch import APPTAINER_ISOLATION
+from benchmarks.bed import PEERS, WIDTH, scratch
 from benchmarks.timing import check, timed
 
 MINIWDL = """
@@ -71,6 +72,14 @@ def toil(hpc, workload, count):
         done = _run(hpc, folder, "toil-cwl-runner", *options.split(), path=PEERS / "toil/bin")
         check(done.out, workload, count)
         yield done.seconds
+
+
+def bare_containers(hpc, workload, count):
+    """Isolated as ours are, but with no scheduler, no mount and no command."""
+    isolation = " ".join(option for option in APPTAINER_ISOLATION if option != "--no-privs")  # that is only for root
+    script = f"seq {count} | xargs -n 1 -P {WIDTH} apptainer --silent exec {isolation} {hpc['HPC_IMAGE_DIR']} true"
+    with _scratch(hpc, workload, count) as folder:
+        yield _run(hpc, folder, "sh", "-ec", script).seconds
 
 
 def sbatch(hpc, workload, durations):
