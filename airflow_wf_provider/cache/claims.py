@@ -11,7 +11,6 @@ from airflow_wf_provider.cache.index import ENTRY_VERSION, Index
 from airflow_wf_provider.model.attempt import Attempt, Manifest
 from airflow_wf_provider.model.job import Job
 from airflow_wf_provider.storage.interface import Storage, encode
-from airflow_wf_provider.storage.job_spec import JobSpec
 
 
 class Waiter(Struct, frozen=True):
@@ -34,7 +33,7 @@ class Claim(Struct, frozen=True):
 
 class ClaimRequest(Struct, frozen=True):
     job: Job
-    draft: Callable[[str], tuple[Claim, JobSpec]]  # a new attempt's claim and spec, given its folder
+    draft: Callable[[str], tuple[Claim, str]]  # a new attempt's claim and job.json, given its folder
     index: Index | None = None  # where its result would be published
     rejected: str = ""  # an attempt that is known to be of no use
 
@@ -127,7 +126,7 @@ class Claims:
             folder = f"{job_folder(self._store, key)}/{number}"
             claims[key], spec = request.draft(folder)
             mark = os.path.relpath(self._mark(folder), folder)
-            folders[folder] = {"claim.json": encode(claims[key]), "job.json": encode(spec), mark: encode(self._waiter)}
+            folders[folder] = {"claim.json": encode(claims[key]), "job.json": spec, mark: encode(self._waiter)}
         return {
             key: claim for (key, claim), made in zip(claims.items(), self._store.create(folders), strict=True) if made
         }

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from airflow_wf_provider.cli.memory import Leftovers
 from airflow_wf_provider.engine import tasks
 from airflow_wf_provider.engine.execute.cancel import cancel, note_cancelled
 from airflow_wf_provider.engine.execute.waiting import TaskTry
@@ -28,6 +29,7 @@ class Driver:
         self._lanes: dict[str, list[Lane]] = {}
         self._started: set[Instance] = set()
         self._done: set[Instance] = set()
+        self._leftovers = Leftovers(context)
         self.errors: list[WorkflowError] = []  # of the steps
 
     def run(self) -> dict[str, Any]:
@@ -39,7 +41,6 @@ class Driver:
             self._layout = lay_out(workflow)
             self._done = {(task_id, -1) for task_id in (REUSE, *skipped)}
             self._run_steps()
-            self._context.languages.clear()  # they hold on to the files of the widest step
             self._started.add((OUTPUTS, -1))
             return tasks.finish(self._context, self._task_try((OUTPUTS, -1)))
         except BaseException as error:
@@ -69,6 +70,8 @@ class Driver:
         with futures.ThreadPoolExecutor(MAX_ACTIVE_TASKS) as pool:
             try:
                 while True:
+                    if not running:
+                        self._leftovers.free()
                     for instance in self._ready(candidates):
                         self._started.add(instance)
                         running[pool.submit(self._execute, instance)] = instance

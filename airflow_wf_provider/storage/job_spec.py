@@ -106,13 +106,14 @@ def _items(files: Sequence[Placed], prefer_files: bool | None) -> list[Item]:
         )
 
     def expand(path: str, file: File, writable: bool) -> Iterator[Item]:
-        source: Item = {"source": file.location, "stamp": file.signature, "digest": file.digest, "size": file.size}
+        source: Item = {"path": path, "how": "copy", "source": file.location}
+        source |= {"stamp": file.signature, "digest": file.digest, "size": file.size}
         if file.text is not None:
             yield {"path": path, "how": "text", "text": file.text, "writable": writable}
         elif file.entries is None:
-            yield {"path": path, "how": "copy", "writable": writable, **source}
+            yield source | {"writable": True} if writable else source
         elif not writable and stays_whole(path, file):
-            yield {"path": path, "how": "copy", "writable": False, "directory": True, **source}
+            yield source | {"directory": True}
         else:
             yield {"path": path, "how": "make", "directory": True}
             for entry in file.entries:
@@ -125,7 +126,7 @@ def _items(files: Sequence[Placed], prefer_files: bool | None) -> list[Item]:
 def _as_link(item: Item, job: Job, attempt: Attempt, binds: Sequence[str]) -> Iterator[Item]:
     """Turn a copy into a link: to its source if the job can see that, or else to a hidden mount or copy of it."""
     is_own = within(item["path"], ROOT) or within(item["path"], job.workdir)
-    if item["how"] != "copy" or item["writable"] or not is_own:
+    if item["how"] != "copy" or item.get("writable") or not is_own:
         yield item
     elif not attempt.copy_inputs and (not attempt.image or any(within(item["source"], bind) for bind in binds)):
         yield item | {"how": "link"}

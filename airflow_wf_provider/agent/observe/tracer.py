@@ -12,7 +12,7 @@ import os
 import signal
 import subprocess
 import sys
-from typing import BinaryIO, Callable, Optional, Tuple
+from typing import Callable, Optional, Tuple
 
 from .launcher import NOT_PREPARED, READY, Launcher, Request
 from .recorder import Recorder
@@ -22,7 +22,7 @@ _CONTINUE, _GET_MESSAGE, _GET_REGISTERS, _SEIZE, _LISTEN = 7, 0x4201, 0x4204, 0x
 _OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80  # follow fork, vfork and clone; stop after exec, and where the filter says
 _FORK, _VFORK, _AFTER_EXEC, _FILTERED, _STOPPED = 1, 2, 4, 7, 128
 _CURRENT_FOLDER = -100
-_PATH_BYTES = 4096
+_USUAL_PATH_BYTES, _PATH_BYTES = 256, 4096
 _MACHINE = MACHINES.get(os.uname().machine) if sys.platform == "linux" and sys.maxsize > 2**32 else None
 UNSUPPORTED = "" if _MACHINE else "the host is not 64-bit Linux on x86-64 or arm64"
 
@@ -46,7 +46,7 @@ class Tracer:
         self._job = self._launcher_code = 0
         self._message, self._registers = ctypes.c_ulong(), (ctypes.c_uint64 * 64)()
         self._vector = (ctypes.c_size_t * 2)(ctypes.addressof(self._registers))
-        self._memory_of: Optional[Tuple[int, BinaryIO]] = None  # the thread that stopped last
+        self._memory_of: Optional[Tuple[int, int]] = None  # the thread that stopped last, and its open memory
 
     def start(self, idle: Optional[Launcher], request: Request, prepare: Optional[Callable[[], None]]) -> int:
         """Has a launcher start the job, and returns its process id. See also `check_start`.
@@ -155,7 +155,7 @@ class Tracer:
             elif letter == "f":
                 flags = value
             elif letter == "p":
-                path = os.fsdecode(self._memory(thread, value, _PATH_BYTES).partition(b"\0")[0])
+                path = self._path(thread, value)
                 if not path and call.action not in ("execute", "link"):  # about a file that is open already
                     return
                 paths.append(path if path[:1] == "/" else _folder(thread, folder) + "/" * bool(path) + path)
@@ -168,19 +168,23 @@ class Tracer:
         elif all(path[:1] == "/" for path in paths):  # not relative to a pipe or the like
             getattr(self.recorder, "on_" + call.action)(*paths, flags)
 
+    def _path(self, thread: int, address: int) -> str:
+        path, ending, _ = self._memory(thread, address, _USUAL_PATH_BYTES).partition(b"\0")
+        return os.fsdecode(path if ending else self._memory(thread, address, _PATH_BYTES).partition(b"\0")[0])
+
     def _memory(self, thread: int, address: int, count: int) -> bytes:
         """Empty for a bad address, on which the call itself will fail."""
         if not self._memory_of or self._memory_of[0] != thread:
             self._forget_memory()
-            self._memory_of = thread, open(f"/proc/{thread}/mem", "rb", buffering=0)  # noqa: SIM115
+            self._memory_of = thread, os.open(f"/proc/{thread}/mem", os.O_RDONLY)
         try:
-            return os.pread(self._memory_of[1].fileno(), count, address & (2**56 - 1))  # arm64 ignores the top byte
+            return os.pread(self._memory_of[1], count, address & (2**56 - 1))  # arm64 ignores the top byte
         except OSError:
             return b""
 
     def _forget_memory(self) -> None:
         if self._memory_of:
-            self._memory_of[1].close()
+            os.close(self._memory_of[1])
             self._memory_of = None
 
 

@@ -96,10 +96,10 @@ class Resolver:
         A replica stands in for one that is gone. Raises LostError if there is none.
         """
         files = list({(file.site, file.location or id(file)): file for file in files}.values())
-        signatures = self._signatures(part for file in files for part in _stored_parts(file))
+        signatures = self._signatures([part for file in files for part in _stored_parts(file)])
 
         def is_whole(file: File) -> bool:
-            return signatures.get((file.site, file.location)) == file.signature
+            return signatures[file.site].get(file.location) == file.signature
 
         def doubtful(file: File) -> Iterator[File]:
             if not is_whole(file) and file.text is None:
@@ -168,12 +168,13 @@ class Resolver:
         in_use.note_files(paths)
         return in_use.then(look)
 
-    def _signatures(self, files: Iterable[File]) -> dict[tuple[str, str], str]:
-        return {
-            (site, location): signature
-            for site, group in _by_site(files).items()
-            for location, signature in self.signatures(site, list({file.location for file in group})).items()
-        }
+    def _signatures(self, files: list[File]) -> defaultdict[str, dict[str, str]]:
+        """By site and location. One that is unchanged is the file's own object, since a gather may have very many."""
+        found = defaultdict[str, dict[str, str]](dict)
+        for site, group in _by_site(files).items():
+            found[site] = now = self.signatures(site, list({file.location for file in group}))
+            now |= {file.location: file.signature for file in group if now[file.location] == file.signature}
+        return found
 
     def _find_again(self, files: list[File]) -> dict[tuple[str, str], File]:
         """Find files whose signature has changed: in place if the content is the same, or else as a replica.

@@ -37,7 +37,7 @@ from airflow_wf_provider.model.errors import SiteError
 from airflow_wf_provider.model.job import Job
 from airflow_wf_provider.model.values import fingerprint
 from airflow_wf_provider.storage.interface import encode
-from airflow_wf_provider.storage.job_spec import JobSpec, build_spec
+from airflow_wf_provider.storage.job_spec import build_spec
 
 log = logging.getLogger(__name__)
 
@@ -226,7 +226,7 @@ class Dispatcher:
                 self._alarm.ring(cause)
 
     def _claim_request(self, wanted: JobRequest) -> ClaimRequest:
-        def draft(folder: str) -> tuple[Claim, JobSpec]:
+        def draft(folder: str) -> tuple[Claim, str]:
             store, site, attempt = self._site.store, self._site, replace(wanted.attempt, folder=folder)
             job = wanted.job
             if OUT_OF_HEAP in wanted.earlier and wanted.with_memory:  # it keeps its key, as after any retry
@@ -236,7 +236,7 @@ class Dispatcher:
             if used:
                 spec["secrets"] = store.state("secrets", fingerprint(folder))
                 store.write({spec["secrets"]: encode(used)})
-            return Claim(spec["attempt"], self._waiter, wanted.earlier, wanted.why), spec
+            return Claim(spec["attempt"], self._waiter, wanted.earlier, wanted.why), encode(spec)
 
         return ClaimRequest(wanted.job, draft, wanted.index, wanted.rejected)
 

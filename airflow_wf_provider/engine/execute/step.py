@@ -35,7 +35,7 @@ from airflow_wf_provider.engine.sizing.sizer import Sizer
 from airflow_wf_provider.model import time_slice
 from airflow_wf_provider.model.attempt import Attempt, Manifest
 from airflow_wf_provider.model.errors import SiteError, WorkflowError
-from airflow_wf_provider.model.job import Job
+from airflow_wf_provider.model.job import Job, Placed
 from airflow_wf_provider.model.values import File, files_in, fingerprint, leaves, to_json
 from airflow_wf_provider.model.workflow import Step
 
@@ -150,9 +150,13 @@ class StepRun:
             (placed.file for twins in groups.values() for placed in twins[0].planned.job.files), self._site.name
         )
 
+        def as_it_lies(placed: Placed) -> Placed:
+            file = current(placed.file)
+            return placed if file is placed.file else replace(placed, file=file)
+
         def job_of(shard: Shard, memory_mb: int = 0) -> Job:
             job = shard.replan(memory_mb) if memory_mb and shard.replan else shard.planned.job
-            return replace(job, files=tuple(replace(placed, file=current(placed.file)) for placed in job.files))
+            return replace(job, files=tuple(map(as_it_lies, job.files)))
 
         requests = {}
         for slot, (shard, *twins) in groups.items():

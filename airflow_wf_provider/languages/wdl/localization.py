@@ -1,5 +1,6 @@
 """Where a job sees its input files, so that they keep their relations to each other."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -30,7 +31,7 @@ class Localization:
                 path = self._paths[_identity(file)] = f"{folder}/{file.name}"
                 self._paths |= {_identity(entry): at for at, entry in _below(path, file)}
         for name, file in labelled:
-            self.labels.setdefault(self._paths[_identity(file)], f"input `{name}`")
+            self.labels.setdefault(self._paths[_identity(file)], sys.intern(f"input `{name}`"))
 
     def holds(self, file: File) -> bool:
         return _identity(file) in self._paths
