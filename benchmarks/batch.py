@@ -13,7 +13,7 @@ def seconds(hpc, samples, floors=True):
                 yield f"ours, {run}", _submit(resident.airflow, dag_id, samples)
         if floors:
             yield "empty tasks, cold", resident.floor(22, samples)
-            yield "empty tasks, warm", resident.floor("skipped", samples)
+            yield "empty tasks, 20 skipped", resident.floor("skipped", samples)
             yield "empty tasks in the triggerer", resident.floor("triggers", samples)
 
 

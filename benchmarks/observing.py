@@ -1,42 +1,80 @@
 """What it costs to observe jobs, and to hash a large text."""
 
+import functools
 import json
 import os
+import shutil
+import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from airflow_wf_provider.agent.fs.hashing import read_content
-from benchmarks.ours import COMMAND
+from benchmarks import ours, scheduler
 from benchmarks.timing import timed
 
 EXAMPLE = Path(__file__).parents[1] / "dags/variants/variants_wdl.wdl"
 IMAGE = Path(os.environ.get("TESTBED_HOME", "/var/tmp/airflow-wf-testbed")) / "hpc/images/debian"
+KINDS = {"observed": False, "not observed": True}  # with the site's `trust_declared_inputs`
 
 
-def best_seconds(genome_length, pairs=5):
-    """The best of several runs of each kind, in turn, since they differ by less than the machine's noise."""
-    times = [[example_seconds(genome_length, observed) for observed in (True, False)] for _ in range(pairs)]
-    return dict(zip(("observed", "not observed"), map(min, zip(*times, strict=True)), strict=True))
+def command_seconds(genome_length, pairs):
+    """The mean of each kind. They differ by less than the machine drifts, so they run at once and then swap cores."""
+    cores, times = sorted(os.sched_getaffinity(0))[:2], []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(pairs):
+            times.append(list(pool.map(functools.partial(_command_seconds, genome_length), KINDS, cores)))
+            cores.reverse()
+    return zip(KINDS, map(statistics.mean, zip(*times, strict=True)), strict=True)
 
 
-def example_seconds(genome_length, observed):
-    """For the whole command. The jobs run one at a time, with the programs of the test bed's image."""
+def scheduled_seconds(pairs):
+    """The median of each kind under the embedded Airflow, with the example's own inputs."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, times = Path(name), []
+        sites = {f"site_{trusts}": _site(folder / str(trusts), trusts) for trusts in KINDS.values()}
+        with scheduler.resident(ours.Site(sites["site_False"], _tools(folder))) as resident:
+            shutil.copy(EXAMPLE, resident.airflow.dags)
+            resident.airflow.write(
+                "airflow-wf.yaml", {"sites": sites, "default_site": "site_False", **scheduler.EXCLUDED}
+            )
+            for _ in range(pairs + 1):
+                confs = ({"wf:site": site, "wf:reuse": False} for site in sites)
+                times.append([resident.timed([resident.airflow.trigger(EXAMPLE.stem, conf)]) for conf in confs])
+        for trusts in KINDS.values():
+            _check(folder / str(trusts), trusts)
+    return zip(KINDS, map(statistics.median, zip(*times[1:], strict=True)), strict=True)
+
+
+def _command_seconds(genome_length, kind, core):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for program in ("bwa", "samtools", "bcftools"):
-            (folder / program).symlink_to(IMAGE / "usr/bin" / program)
-        site = {"type": "local", "work_dir": f"{name}/work", "container": "none", "cores": 1}
-        site["trust_declared_inputs"] = not observed
+        site = _site(folder / "work", KINDS[kind]) | {"cores": 1}
         (folder / "airflow-wf.yaml").write_text(json.dumps({"sites": {"bench": site}}))
-        (folder / "inputs.json").write_text(json.dumps({"genome_length": genome_length}))
-        environment = os.environ | {"AIRFLOW_WF_HOME": name, "AIRFLOW_WF_CONFIG": f"{name}/airflow-wf.yaml"}
-        environment["PATH"] = f"{name}:/usr/bin:/bin"
-        environment["LD_LIBRARY_PATH"] = str(next(IMAGE.glob("usr/lib/*-linux-gnu")))
-        done = timed([COMMAND, "run", EXAMPLE, "inputs.json"], folder, environment)
-        ends = [json.loads(path.read_text()) for path in folder.glob("work/jobs/*/*/*/end.json")]
-        assert all(("reads" in end) == observed for end in ends)
+        environment = (
+            os.environ | _tools(folder) | {"AIRFLOW_WF_HOME": name, "AIRFLOW_WF_CONFIG": f"{name}/airflow-wf.yaml"}
+        )
+        command = ["taskset", "-c", str(core), ours.COMMAND, "run", EXAMPLE, f"genome_length={genome_length}"]
+        done = timed(command, folder, environment)
+        _check(folder / "work", KINDS[kind])
         return done.seconds
+
+
+def _site(work_dir, trusts):
+    return {"type": "local", "work_dir": str(work_dir), "container": "none", "trust_declared_inputs": trusts}
+
+
+def _tools(folder):
+    """The variables that give jobs the programs of the test bed's image."""
+    for program in ("bwa", "samtools", "bcftools"):
+        (folder / program).symlink_to(IMAGE / "usr/bin" / program)
+    return {"PATH": f"{folder}:/usr/bin:/bin", "LD_LIBRARY_PATH": str(next(IMAGE.glob("usr/lib/*-linux-gnu")))}
+
+
+def _check(work_dir, trusts):
+    ends = [json.loads(path.read_text()) for path in work_dir.glob("jobs/*/*/*/end.json")]
+    assert {"reads" in end for end in ends} == {not trusts}
 
 
 def hashing_seconds():

@@ -187,10 +187,11 @@ def local_runs(_, count):
 
 
 def local_observing(_, count):
-    """The bwa and samtools example, on its own genome and on one of 500 times `count` bases."""
-    for bases in (5000, 500 * count):
-        for name, seconds in observing.best_seconds(bases).items():
-            yield f"{bases:,} bases, {name}", seconds
+    """The bwa and samtools example, on its own genome and on ones of 500 and 5,000 times `count` bases."""
+    for bases, pairs in (5000, 6), (500 * count, 4), (5000 * count, 2):
+        yield from ((f"{bases:,} bases, {name}", seconds) for name, seconds in observing.command_seconds(bases, pairs))
+    pairs = math.ceil(8 * count / FULL)
+    yield from ((f"under Airflow, {name}", seconds) for name, seconds in observing.scheduled_seconds(pairs))
     yield from zip(("hashing a text", "hashing a binary file"), observing.hashing_seconds(), strict=True)
 
 

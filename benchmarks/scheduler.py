@@ -12,6 +12,7 @@ from benchmarks.bed import WORKLOADS, inputs_of
 from benchmarks.timing import check
 from tests.support.airflow import Airflow
 
+EXCLUDED = {"exclude": ["workloads/**"]}
 FLOOR = """
 from airflow.sdk import DAG, chain, task
 
@@ -51,7 +52,7 @@ class Scheduler:
 
         "triggers" are 22 with no worker, and "skipped" are 22 whose first skips all but the last.
         """
-        return self._timed([self.airflow.trigger(f"floor_{tasks}") for _ in range(runs)])
+        return self.timed([self.airflow.trigger(f"floor_{tasks}") for _ in range(runs)])
 
     @contextlib.contextmanager
     def workflow(self, opened, workload, language):
@@ -59,7 +60,7 @@ class Scheduler:
         with opened as site:
             name = f"{workload}_{next(self._numbers)}"
             workflows = {name: {"path": f"workloads/{workload}.{language}"}}
-            config = {"sites": {"bench": site.settings}, "workflows": workflows, "exclude": ["workloads/**"]}
+            config = {"sites": {"bench": site.settings}, "workflows": workflows, **EXCLUDED}
             self.airflow.write("airflow-wf.yaml", config)
             self.airflow.dag(name)
             yield name, site
@@ -71,13 +72,13 @@ class Scheduler:
 
             def call():
                 run = self.airflow.trigger(dag_id, inputs_of(workload, count)[language])
-                seconds = self._timed([run])
+                seconds = self.timed([run])
                 check(run.outputs, workload, count, site.on_host)
                 return seconds, len(run.instances())
 
             yield call
 
-    def _timed(self, runs):
+    def timed(self, runs):
         moments = []
         for run in runs:
             self.airflow.until(lambda run=run: run.state in ENDED, f"the run of {run.dag_id}", seconds=3600)
@@ -93,7 +94,7 @@ def resident(site):
     with tempfile.TemporaryDirectory() as folder:
         airflow = Airflow(Path(folder), site.environment)
         shutil.copytree(WORKLOADS, airflow.dags / "workloads")
-        airflow.write("airflow-wf.yaml", {"sites": {"bench": site.settings}, "exclude": ["workloads/**"]})
+        airflow.write("airflow-wf.yaml", {"sites": {"bench": site.settings}, **EXCLUDED})
         airflow.write("floor.py", FLOOR)
         airflow.write("warm_floor.py", WARM_FLOOR)
         airflow.write("triggers_floor.py", TRIGGERS_FLOOR)

@@ -22,6 +22,7 @@ from airflow_wf_provider.settings.config import Config, decode_config
 
 T = TypeVar("T")
 MIN_PAUSE, MAX_PAUSE = 0.5, 10.0
+GROWTH = 1.1  # of a pause, after it was shortened
 PAUSES_PER_QUESTION = 10  # to Airflow, about the task
 OUTAGE_SECONDS, OUTAGE_PAUSE = 3 * 24 * 3600, 300.0  # maintenance often takes the login nodes away too
 
@@ -53,7 +54,7 @@ class JobsTrigger(BaseTrigger):
         try:
             async with self._site_pool() as site_pool:
                 poller = await in_thread(lambda: Poller(site_pool, self.turn))
-                asked = began
+                asked, pause = began, MIN_PAUSE
                 while not await self._is_over(poller):
                     if time.time() > asked + PAUSES_PER_QUESTION * _pause(asked - began):
                         await self._heed_clear()
@@ -61,8 +62,10 @@ class JobsTrigger(BaseTrigger):
                     left = self.deadline - time.time() if self.deadline else MAX_PAUSE
                     if left <= 0:
                         break
-                    # A poll also starts pods in place of those that have ended, so it keeps up while jobs end.
-                    await asyncio.sleep(min(_pause(time.monotonic() - poller.quiet_since), left))
+                    # A poll also starts pods in place of those that have ended, so polls keep up with the jobs' ends.
+                    keeping_up = max(MIN_PAUSE, GROWTH * pause / max(1, poller.just_ended))
+                    pause = min(keeping_up, _pause(time.time() - began))
+                    await asyncio.sleep(min(pause, left))
         except (WorkflowError, OSError) as error:
             problem = str(error)
         yield TriggerEvent({"problem": problem})

@@ -48,7 +48,7 @@ def bare_pods(cluster, workload, durations):
 
 
 def bare_containers(cluster, workload, count):
-    """Containers that end at once and have no volume, in pods as large as ours."""
+    """Containers that end at once and have no volume, in pods as large as our largest."""
     return _bare(cluster, [[0] * min(MAX_CONTAINERS, left) for left in range(count, 0, -MAX_CONTAINERS)])
 
 

@@ -1,5 +1,6 @@
 """Equal jobs of one run each have a result of their own, which the next run gives to the same job."""
 
+import math
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from airflow_wf_provider.agent.layout import Layout
 from airflow_wf_provider.cache.repeats import Repeats
+from airflow_wf_provider.cli import memory
 from airflow_wf_provider.storage.posix import PosixStorage
 from airflow_wf_provider.transport.channel import InProcess
 from tests.cache.workflows import NONCE, scatter, task
@@ -82,7 +84,9 @@ def test_shards_may_come_and_go_and_the_step_be_renamed(project):
     assert len(project.attempts()) == 5
 
 
-def test_equal_jobs_of_lanes_and_calls_keep_their_own_results(project):
+@pytest.mark.parametrize("blocks", [memory.LEFTOVER_BLOCKS, -math.inf], ids=["small", "freeing memory between tasks"])
+def test_equal_jobs_of_lanes_and_calls_keep_their_own_results(project, monkeypatch, blocks):
+    monkeypatch.setattr(memory, "LEFTOVER_BLOCKS", blocks)
     project.write("w.wdl", LANES)
     first = project.run("w.wdl").outputs["said"]
     assert len(set(first)) == 6

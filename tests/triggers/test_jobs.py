@@ -58,18 +58,19 @@ def test_a_cancellation_in_the_middle_of_a_poll_keeps_airflows_reason(monkeypatc
     assert asyncio.run(interrupt()) == ("by a user",)
 
 
-def test_it_polls_often_while_jobs_end_and_ever_less_while_none_does(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("ends_a_second", "pause"), [(0, 10), (1 / 60, 10), (7, 0.5)])
+def test_its_polls_grow_rarer_unless_jobs_end_faster(monkeypatch, tmp_path, ends_a_second, pause):
     """On Kubernetes only a poll starts the next pods."""
     monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
     from airflow_wf_provider.triggers import jobs
 
-    poller, pauses, questions = SimpleNamespace(quiet_since=0), [], []
+    poller, pauses, questions = SimpleNamespace(), [], []
 
     def now():
         return sum(pauses)
 
     def is_over():
-        poller.quiet_since = min(now(), 300)
+        poller.just_ended = int(now() * ends_a_second) - int(sum(pauses[:-1]) * ends_a_second)
         return now() > 900
 
     async def sleep(seconds):
@@ -77,7 +78,7 @@ def test_it_polls_often_while_jobs_end_and_ever_less_while_none_does(monkeypatch
 
     poller.is_over = is_over
     monkeypatch.setattr(jobs, "Poller", lambda *_: poller)
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(time=now, monotonic=now))
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(time=now))
     monkeypatch.setattr(jobs.asyncio, "sleep", sleep)
     monkeypatch.setattr(jobs.version_compat, "was_cleared_unheard", questions.append)
 
@@ -85,7 +86,5 @@ def test_it_polls_often_while_jobs_end_and_ever_less_while_none_does(monkeypatch
         return [event.payload async for event in jobs.JobsTrigger({"site": "k", "run": "r", "task": "t"}, "{}").run()]
 
     assert asyncio.run(watch()) == [{"problem": ""}]
-    assert set(pauses[:600]) == {0.5}
-    assert pauses == sorted(pauses)
-    assert pauses[-1] == 10
+    assert (pauses[0], set(pauses[-60:])) == (0.5, {pause})
     assert 10 < len(questions) < 20

@@ -12,7 +12,7 @@ import os
 import signal
 import subprocess
 import sys
-from typing import Callable, Optional, Tuple
+from typing import BinaryIO, Callable, Optional, Tuple
 
 from .launcher import NOT_PREPARED, READY, Launcher, Request
 from .recorder import Recorder
@@ -46,7 +46,7 @@ class Tracer:
         self._job = self._launcher_code = 0
         self._message, self._registers = ctypes.c_ulong(), (ctypes.c_uint64 * 64)()
         self._vector = (ctypes.c_size_t * 2)(ctypes.addressof(self._registers))
-        self._memory_of: Optional[Tuple[int, int]] = None  # the thread that stopped last, and its open memory
+        self._memory_of: Optional[Tuple[int, BinaryIO]] = None  # the thread that stopped last
 
     def start(self, idle: Optional[Launcher], request: Request, prepare: Optional[Callable[[], None]]) -> int:
         """Has a launcher start the job, and returns its process id. See also `check_start`.
@@ -176,15 +176,15 @@ class Tracer:
         """Empty for a bad address, on which the call itself will fail."""
         if not self._memory_of or self._memory_of[0] != thread:
             self._forget_memory()
-            self._memory_of = thread, os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+            self._memory_of = thread, open(f"/proc/{thread}/mem", "rb", buffering=0)  # noqa: SIM115
         try:
-            return os.pread(self._memory_of[1], count, address & (2**56 - 1))  # arm64 ignores the top byte
+            return os.pread(self._memory_of[1].fileno(), count, address & (2**56 - 1))  # arm64 ignores the top byte
         except OSError:
             return b""
 
     def _forget_memory(self) -> None:
         if self._memory_of:
-            os.close(self._memory_of[1])
+            self._memory_of[1].close()
             self._memory_of = None
 
 

@@ -178,7 +178,7 @@ class Poller:
         self._wakes_on_failure = self._waiting.retries or len(self._attempts) == len(self._waiting.attempts)
         self._log, self._failures = logger, 0
         self._successes = 0
-        self.quiet_since = time.monotonic()  # when a job last ended
+        self.just_ended = 0  # how many jobs the last poll found ended
         self._stall_detector = stall_detector_at(self._site, task_try, self._waiting.stuck_seconds)
 
     def is_over(self) -> bool:
@@ -198,7 +198,7 @@ class Poller:
         ended = self._watch.poll(self._attempts) if self._attempts else set()
         over = [attempt for attempt in self._attempts if attempt.folder in ended]
         self._attempts = [attempt for attempt in self._attempts if attempt.folder not in ended]
-        self.quiet_since = time.monotonic() if over else self.quiet_since
+        self.just_ended = len(over)
         manifests = self._site.store.load((f"{attempt.folder}/end.json" for attempt in over), Manifest)
         for attempt, end in zip(over, manifests, strict=True):
             if end and end.cause == "exited" and end.work is None and self._attempts and self._failures < TOLD_FAILURES:

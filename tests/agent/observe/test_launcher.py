@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from airflow_wf_provider.agent.observe import read_sets
 from airflow_wf_provider.model.attempt import Manifest
 from airflow_wf_provider.settings.hosts import LocalSettings
 from airflow_wf_provider.sites.hosts.local import open_local_site
@@ -65,6 +66,15 @@ def test_a_large_environment_arrives_whole(site, size):
     large = observed(site, "echo ${#LARGE}", env={"LARGE": "x" * size})
     ends = run_in_a_row(site, observed(site, "true"), large, observed(site, "true"))
     assert ([bool(end.reads) for end in ends], printed(site, large)) == ([True] * 3, f"{size}\n")
+
+
+@pytest.mark.parametrize("length", [255, 256, 257, 4095])
+def test_a_path_of_any_length_is_seen_whole(site, tmp_path, length):
+    (tmp_path / "data").write_text("old")
+    (end,) = run_in_a_row(site, observed(site, "cat " + f"{tmp_path}/data".rjust(length, "/")))
+    (tmp_path / "data").write_text("newer")
+    changes = [one for piece in read_sets.changes(site.store.layout, end.reads) for one in piece]
+    assert changes == [f"`{tmp_path}/data`, which it read, has changed"]
 
 
 def test_jobs_go_on_after_one_that_was_not_observed_or_killed_its_parent(site):
