@@ -47,7 +47,6 @@ def run(args: argparse.Namespace) -> int:
             _preview(api, args.dag_id, samples)
             _say(f"{len(samples)} sample(s) are ready to start")
             return 0
-        _say(f"Starting {len(samples)} run(s)")  # a busy Airflow takes minutes for hundreds
         batch = start_batch(api, dag, samples, _pin(api, args.dag_id, samples))
         _say(f"{len(samples)} sample(s) submitted: {api.url}{PREFIX}/{batch_route(args.dag_id, batch.name)}")
         if not args.wait:
