@@ -12,10 +12,11 @@ from pathlib import Path
 
 from airflow_wf_provider.agent.fs.hashing import read_content
 from benchmarks import ours, scheduler
+from benchmarks.bed import STATE
 from benchmarks.timing import timed
 
 EXAMPLE = Path(__file__).parents[1] / "dags/variants/variants_wdl.wdl"
-IMAGE = Path(os.environ.get("TESTBED_HOME", "/var/tmp/airflow-wf-testbed")) / "hpc/images/debian"
+IMAGE = STATE / "hpc/images/debian"
 KINDS = {"observed": False, "not observed": True}  # with the site's `trust_declared_inputs`
 
 

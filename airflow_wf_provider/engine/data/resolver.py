@@ -96,7 +96,7 @@ class Resolver:
         A replica stands in for one that is gone. Raises LostError if there is none.
         """
         files = list({(file.site, file.location or id(file)): file for file in files}.values())
-        signatures = self._signatures([part for file in files for part in _stored_parts(file)])
+        signatures = self._signatures(part for file in files for part in _stored_parts(file))
 
         def is_whole(file: File) -> bool:
             return signatures[file.site].get(file.location) == file.signature
@@ -168,7 +168,7 @@ class Resolver:
         in_use.note_files(paths)
         return in_use.then(look)
 
-    def _signatures(self, files: list[File]) -> defaultdict[str, dict[str, str]]:
+    def _signatures(self, files: Iterable[File]) -> defaultdict[str, dict[str, str]]:
         """By site and location. One that is unchanged is the file's own object, since a gather may have very many."""
         found = defaultdict[str, dict[str, str]](dict)
         for site, group in _by_site(files).items():
